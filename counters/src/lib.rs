@@ -1,0 +1,1 @@
+//! Every counter of the card, with its width, wrap and clearing.

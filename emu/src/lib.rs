@@ -1,0 +1,1 @@
+//! Cards assembled and running.

@@ -1,0 +1,1 @@
+//! The firmware: command queue, commands, capabilities and registers.

@@ -1,0 +1,1 @@
+//! What exercises a card: an in-process driver and the QEMU guest.

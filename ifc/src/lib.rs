@@ -1,0 +1,1 @@
+//! The mlx5 binary interface as types.

@@ -1,0 +1,1 @@
+//! A PCIe function served over vfio-user.

@@ -1,0 +1,1 @@
+//! The data path: queues, memory keys and the RoCE transport.

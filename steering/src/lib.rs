@@ -1,0 +1,1 @@
+//! Flow tables: match a frame, count it, choose where it goes.
