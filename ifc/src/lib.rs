@@ -1,1 +1,36 @@
-//! The mlx5 binary interface as types.
+//! The mlx5 binary interface as types. Only the fields that the project uses are declared.
+
+mod codes;
+mod ids;
+mod layout;
+mod opcode;
+
+pub use codes::*;
+pub use ids::*;
+pub use layout::{Description, Field, Layout, Value};
+pub use opcode::Opcode;
+
+macro_rules! layout_modules {
+    ($($module:ident,)*) => {
+        $(
+            mod $module;
+            pub use $module::*;
+        )*
+
+        /// Every declared layout.
+        pub fn descriptions() -> impl Iterator<Item = &'static Description> {
+            [$($module::LAYOUTS),*].into_iter().flatten().copied()
+        }
+    };
+}
+
+layout_modules! {
+    capabilities,
+    device,
+    entries,
+    ethernet,
+    function,
+    port,
+    queues,
+    rdma,
+}

@@ -1,1 +1,5 @@
-//! A PCIe function served over vfio-user.
+//! A PCIe function: config space, MSI-X, guest memory and the vfio-user server.
+
+mod memory;
+
+pub use memory::{Direction, DmaAddress, DmaError, GuestMemory};

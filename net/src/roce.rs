@@ -1,0 +1,299 @@
+//! The headers of a RoCE v2 packet, as values.
+
+use std::net::Ipv6Addr;
+
+use cxemu_ifc::{MemoryKey, Qpn, Srqn};
+
+use crate::Mac;
+
+/// The UDP port of RoCE v2.
+pub const ROCE_PORT: u16 = 4791;
+
+/// A 24-bit packet sequence number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Psn(u32);
+
+impl Psn {
+    const MASK: u32 = 0xff_ffff;
+
+    /// The PSN in the low 24 bits of `number`.
+    #[inline]
+    pub fn new(number: u32) -> Self {
+        Self(number & Self::MASK)
+    }
+
+    /// The PSN as a number.
+    #[inline]
+    pub fn number(self) -> u32 {
+        self.0
+    }
+
+    /// The PSN `packets` later.
+    #[inline]
+    #[must_use]
+    pub fn plus(self, packets: u32) -> Self {
+        Self::new(self.0.wrapping_add(packets))
+    }
+
+    /// The PSN before this one.
+    #[inline]
+    #[must_use]
+    pub fn previous(self) -> Self {
+        self.plus(Self::MASK)
+    }
+
+    /// How many packets this PSN lies after `earlier`, going forwards round the circle.
+    #[inline]
+    pub fn since(self, earlier: Self) -> u32 {
+        self.0.wrapping_sub(earlier.0) & Self::MASK
+    }
+
+    /// Whether this PSN lies in the half of the circle that precedes `other`.
+    #[inline]
+    pub fn is_before(self, other: Self) -> bool {
+        self.since(other) > Self::MASK / 2
+    }
+}
+
+/// The service that a packet belongs to: the top three bits of its opcode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Transport {
+    Rc = 0x00,
+    Uc = 0x20,
+    Ud = 0x60,
+    Cnp = 0x80,
+    Xrc = 0xa0,
+}
+
+/// A packet's place in its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    First,
+    Middle,
+    Last,
+    Only,
+}
+
+impl Position {
+    /// The position of a packet that does or does not start and end its message.
+    #[inline]
+    pub fn new(starts: bool, ends: bool) -> Self {
+        match (starts, ends) {
+            (true, true) => Self::Only,
+            (true, false) => Self::First,
+            (false, true) => Self::Last,
+            (false, false) => Self::Middle,
+        }
+    }
+
+    /// Whether the packet starts its message.
+    #[inline]
+    pub fn starts(self) -> bool {
+        matches!(self, Self::First | Self::Only)
+    }
+
+    /// Whether the packet ends its message.
+    #[inline]
+    pub fn ends(self) -> bool {
+        matches!(self, Self::Last | Self::Only)
+    }
+}
+
+/// Remote memory, as the RETH names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Remote {
+    pub address: u64,
+    pub key: MemoryKey,
+    pub len: u32,
+}
+
+/// What the last packet of a SEND or WRITE carries besides data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trailer {
+    None,
+    Immediate(u32),
+    Invalidate(MemoryKey),
+}
+
+/// An atomic operation on eight bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic {
+    CompareSwap { compare: u64, swap: u64 },
+    FetchAdd(u64),
+}
+
+/// What an AETH says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acknowledgement {
+    Ack,
+    /// No receive WQE; holds the code of the time to wait.
+    NotReady(u8),
+    SequenceError,
+    InvalidRequest,
+    AccessError,
+    OperationalError,
+}
+
+/// What a packet asks or answers, with the extended headers that this takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Send {
+        position: Position,
+        trailer: Trailer,
+    },
+    /// `remote` is on the wire only in a packet that starts its message.
+    Write {
+        position: Position,
+        remote: Remote,
+        trailer: Trailer,
+    },
+    Read(Remote),
+    Atomic {
+        remote: Remote,
+        atomic: Atomic,
+    },
+    Datagram {
+        q_key: u32,
+        source: Qpn,
+        immediate: Option<u32>,
+    },
+    /// `msn` is not on the wire in a middle packet.
+    ReadResponse {
+        position: Position,
+        msn: u32,
+    },
+    Acknowledge {
+        kind: Acknowledgement,
+        msn: u32,
+    },
+    AtomicAcknowledge {
+        original: u64,
+        msn: u32,
+    },
+    CongestionNotification,
+}
+
+/// The two ECN bits of an IP header.
+pub mod ecn {
+    /// The sender reacts to congestion marks.
+    pub const CAPABLE: u8 = 0b10;
+    /// The packet met congestion.
+    pub const MARKED: u8 = 0b11;
+}
+
+/// The Ethernet, IP and UDP headers. An IPv4 address is held as its mapped GID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub destination_mac: Mac,
+    pub source_mac: Mac,
+    /// The tag's priority and VLAN id.
+    pub vlan_tci: Option<u16>,
+    pub source: Ipv6Addr,
+    pub destination: Ipv6Addr,
+    /// The DSCP in the top six bits and the ECN field in the low two.
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+    pub flow_label: u32,
+    pub source_port: u16,
+    /// The priority on which the packet travels, 0 to 7.
+    pub priority: u8,
+}
+
+impl Route {
+    /// Whether the IP header is version 4.
+    #[inline]
+    pub fn is_ipv4(&self) -> bool {
+        self.source.to_ipv4_mapped().is_some()
+    }
+
+    /// Whether a switch has marked the packet as having met congestion.
+    #[inline]
+    pub fn is_marked(&self) -> bool {
+        self.traffic_class & ecn::MARKED == ecn::MARKED
+    }
+}
+
+/// Every header of a RoCE v2 packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RoceHeader {
+    pub route: Route,
+    pub transport: Transport,
+    pub operation: Operation,
+    pub destination: Qpn,
+    pub psn: Psn,
+    pub ack_request: bool,
+    pub solicited: bool,
+    /// The SRQ that an XRC request names.
+    pub xrc_srq: Srqn,
+}
+
+impl RoceHeader {
+    /// The BTH opcode.
+    #[inline]
+    pub fn opcode(&self) -> u8 {
+        use {Position::*, Trailer as T};
+        let segmented = |position, trailer| match (position, trailer) {
+            (First, _) => 0,
+            (Middle, _) => 1,
+            (Last, T::None) => 2,
+            (Last, _) => 3,
+            (Only, T::None) => 4,
+            (Only, _) => 5,
+        };
+        self.transport as u8
+            | match self.operation {
+                Operation::Send { position: Last, trailer: T::Invalidate(_) } => 0x16,
+                Operation::Send { position: Only, trailer: T::Invalidate(_) } => 0x17,
+                Operation::Send { position, trailer } => segmented(position, trailer),
+                Operation::Write { position, trailer, .. } => 0x06 + segmented(position, trailer),
+                Operation::Datagram { immediate, .. } => 0x04 + u8::from(immediate.is_some()),
+                Operation::Read(_) => 0x0c,
+                Operation::ReadResponse { position, .. } => 0x0d + position as u8,
+                Operation::Acknowledge { .. } => 0x11,
+                Operation::AtomicAcknowledge { .. } => 0x12,
+                Operation::Atomic { atomic: Atomic::CompareSwap { .. }, .. } => 0x13,
+                Operation::Atomic { atomic: Atomic::FetchAdd(_), .. } => 0x14,
+                Operation::CongestionNotification => 0x01,
+            }
+    }
+
+    /// Whether the packet goes from a responder to a requester.
+    #[inline]
+    pub fn is_response(&self) -> bool {
+        use Operation::*;
+        matches!(
+            self.operation,
+            ReadResponse { .. } | Acknowledge { .. } | AtomicAcknowledge { .. }
+        )
+    }
+
+    /// The bytes of the UDP payload of a packet with `payload` bytes: BTH to ICRC.
+    #[inline]
+    pub fn transport_len(&self, payload: usize) -> usize {
+        const BTH_AND_ICRC: usize = 12 + 4;
+        let word_if = |present: bool| 4 * usize::from(present);
+        let extended = match self.operation {
+            Operation::Send { trailer, .. } => word_if(trailer != Trailer::None),
+            Operation::Write { position, trailer, .. } => {
+                4 * word_if(position.starts()) + word_if(trailer != Trailer::None)
+            }
+            Operation::Read(_) | Operation::CongestionNotification => 16,
+            Operation::Atomic { .. } => 28,
+            Operation::Datagram { immediate, .. } => 8 + word_if(immediate.is_some()),
+            Operation::ReadResponse { position, .. } => word_if(position != Position::Middle),
+            Operation::Acknowledge { .. } => 4,
+            Operation::AtomicAcknowledge { .. } => 12,
+        };
+        let xrc = word_if(self.transport == Transport::Xrc && !self.is_response());
+        BTH_AND_ICRC + xrc + extended + payload.next_multiple_of(4)
+    }
+
+    /// The bytes of the whole frame, without its FCS.
+    #[inline]
+    pub fn frame_len(&self, payload: usize) -> usize {
+        let ethernet = if self.route.vlan_tci.is_some() { 18 } else { 14 };
+        let ip = if self.route.is_ipv4() { 20 } else { 40 };
+        ethernet + ip + 8 + self.transport_len(payload)
+    }
+}
