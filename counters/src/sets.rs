@@ -1,0 +1,219 @@
+//! Q counter sets: the 32-bit counters that a QP or a receive queue counts into.
+
+use cxemu_ifc::CounterSetId;
+use strum::EnumCount;
+
+/// The `uid` of a set that QPs of every user context may name.
+const SHARED_UID: u16 = 0xffff;
+
+/// One counter of a set, named as the driver names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount)]
+pub enum QCounter {
+    RxWriteRequests,
+    RxReadRequests,
+    RxAtomicRequests,
+    RxDctConnect,
+    OutOfBuffer,
+    OutOfSequence,
+    DuplicateRequest,
+    RnrNakRetryErr,
+    PacketSeqErr,
+    ImpliedNakSeqErr,
+    LocalAckTimeoutErr,
+    RespLocalLengthError,
+    RespCqeError,
+    ReqCqeError,
+    ReqRemoteInvalidRequest,
+    ReqRemoteAccessErrors,
+    RespRemoteAccessErrors,
+    RespCqeFlushError,
+    ReqCqeFlushError,
+    ReqTransportRetriesExceeded,
+    ReqRnrRetriesExceeded,
+    RoceAdpRetrans,
+    RoceAdpRetransTo,
+    RoceSlowRestart,
+    RoceSlowRestartCnps,
+    RoceSlowRestartTrans,
+}
+
+/// A queue's hold on a set. It counts nowhere once the set is freed, nor does the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SetRef {
+    id: u8,
+    generation: u32,
+}
+
+impl SetRef {
+    /// The id that the set has, or had.
+    pub fn id(self) -> CounterSetId {
+        CounterSetId(self.id.into())
+    }
+}
+
+/// What the driver uses a set for, which decides under what name it shows the set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum SetRole {
+    /// Nothing has named it yet.
+    Unused,
+    /// The netdev's receive queue that is never started: `rx_if_down_packets`.
+    DropQueue,
+    /// The netdev's running receive queues: `rx_out_of_buffer`.
+    Ethernet,
+    /// QPs: part of `hw_counters`.
+    Rdma,
+    /// A user context's own set, which the kernel does not read.
+    Private,
+}
+
+/// Why a request about a set was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SetError {
+    #[error("every Q counter set is in use")]
+    Exhausted,
+    #[error("the Q counter set is not allocated")]
+    NotAllocated,
+    #[error("the Q counter set belongs to another user context")]
+    NotOwner,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Allocation {
+    uid: u16,
+    role: SetRole,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Slot {
+    /// Rises when the set is freed, which strands every reference to it.
+    generation: u32,
+    allocation: Option<Allocation>,
+    values: [u32; QCounter::COUNT],
+}
+
+/// The Q counter sets of a function.
+#[derive(Clone, Debug)]
+pub struct QCounterSets {
+    /// By id. Slot 0 is never allocated, and takes the counts of queues without a set.
+    slots: Box<[Slot; 256]>,
+    limit: u8,
+    /// The first set that QPs named, which for the RDMA driver is the port's default set.
+    default_id: Option<u8>,
+    /// The final values of freed RDMA sets, which the kernel keeps in the port's totals.
+    history: [u64; QCounter::COUNT],
+}
+
+impl QCounterSets {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self {
+            slots: Box::new([Slot::default(); 256]),
+            limit: u8::try_from(limit).unwrap_or(u8::MAX),
+            default_id: None,
+            history: [0; _],
+        }
+    }
+
+    /// How many sets can be allocated at once.
+    pub fn limit(&self) -> u8 {
+        self.limit
+    }
+
+    /// Allocates the lowest free id to `uid`, with every counter at zero.
+    pub fn allocate(&mut self, uid: u16) -> Result<CounterSetId, SetError> {
+        let id = (1..=self.limit)
+            .find(|&id| self.slots[usize::from(id)].allocation.is_none())
+            .ok_or(SetError::Exhausted)?;
+        let role = if matches!(uid, 0 | SHARED_UID) { SetRole::Unused } else { SetRole::Private };
+        let slot = &mut self.slots[usize::from(id)];
+        slot.allocation = Some(Allocation { uid, role });
+        slot.values = [0; _];
+        Ok(CounterSetId(id.into()))
+    }
+
+    /// Frees a set, even one that queues still name. The kernel, `uid` 0, may free any.
+    pub fn free(&mut self, id: CounterSetId, uid: u16) -> Result<(), SetError> {
+        let (set, allocation) = self.find(id).ok_or(SetError::NotAllocated)?;
+        if uid != 0 && uid != allocation.uid {
+            return Err(SetError::NotOwner);
+        }
+        self.release(set.id);
+        Ok(())
+    }
+
+    pub(crate) fn release_all(&mut self) {
+        (1..=self.limit).for_each(|id| self.release(id));
+        self.history = [0; _];
+    }
+
+    fn release(&mut self, id: u8) {
+        let slot = &mut self.slots[usize::from(id)];
+        slot.generation = slot.generation.wrapping_add(1);
+        let role = slot.allocation.take().map(|allocation| allocation.role);
+        if self.default_id == Some(id) {
+            // The RDMA driver is leaving, and its totals go with it.
+            self.default_id = None;
+            self.history = [0; _];
+        } else if role == Some(SetRole::Rdma) {
+            for (total, value) in self.history.iter_mut().zip(slot.values) {
+                *total += u64::from(value);
+            }
+        }
+    }
+
+    fn find(&self, id: CounterSetId) -> Option<(SetRef, Allocation)> {
+        let id = u8::try_from(id.0).ok()?;
+        let slot = &self.slots[usize::from(id)];
+        Some((SetRef { id, generation: slot.generation }, slot.allocation?))
+    }
+
+    /// A reference to the set, if it is allocated.
+    pub fn reference(&self, id: CounterSetId) -> Option<SetRef> {
+        self.find(id).map(|(set, _)| set)
+    }
+
+    /// A reference to a set that `uid` may read and name: its own or a shared one, or any for 0.
+    pub fn reference_for(&self, id: CounterSetId, uid: u16) -> Result<SetRef, SetError> {
+        let (set, allocation) = self.find(id).ok_or(SetError::NotAllocated)?;
+        let allowed = uid == 0 || allocation.uid == uid || allocation.uid == SHARED_UID;
+        allowed.then_some(set).ok_or(SetError::NotOwner)
+    }
+
+    /// Records what a set was named for. Of several roles, the last in [`SetRole`] stands.
+    pub fn note_role(&mut self, set: SetRef, role: SetRole) {
+        if let Some(allocation) = self.live(set).and_then(|slot| slot.allocation.as_mut()) {
+            allocation.role = allocation.role.max(role);
+            if allocation.role == SetRole::Rdma {
+                self.default_id.get_or_insert(set.id);
+            }
+        }
+    }
+
+    #[inline]
+    fn live(&mut self, set: SetRef) -> Option<&mut Slot> {
+        let slot = &mut self.slots[usize::from(set.id)];
+        (slot.generation == set.generation).then_some(slot)
+    }
+
+    /// Counts one event.
+    #[inline]
+    pub fn add(&mut self, set: SetRef, counter: QCounter) {
+        if let Some(slot) = self.live(set) {
+            slot.values[counter as usize] = slot.values[counter as usize].wrapping_add(1);
+        }
+    }
+
+    /// One counter of a set; zero if the set is gone.
+    pub fn value(&self, set: SetRef, counter: QCounter) -> u32 {
+        let slot = &self.slots[usize::from(set.id)];
+        let live = slot.allocation.is_some() && slot.generation == set.generation;
+        if live { slot.values[counter as usize] } else { 0 }
+    }
+
+    /// Zeroes every counter of a set.
+    pub fn clear(&mut self, set: SetRef) {
+        if let Some(slot) = self.live(set) {
+            slot.values = [0; _];
+        }
+    }
+}
