@@ -29,6 +29,7 @@ layout_modules! {
     device,
     entries,
     ethernet,
+    flow,
     function,
     port,
     queues,

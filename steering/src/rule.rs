@@ -1,0 +1,83 @@
+//! What an entry does with the packets that it matches.
+
+use cxemu_ifc::{EntryParts, FlowActions, FlowCounterId, FlowTableId, FlowTableType, Tirn};
+use smallvec::SmallVec;
+
+use crate::{Error, Result, limits};
+
+/// An object that an entry names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Tir(Tirn),
+    Table(FlowTableId),
+    Counter(FlowCounterId),
+}
+
+/// What an entry does with the packets that it matches.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rule {
+    pub actions: FlowActions,
+    /// What the receive CQE reports. Zero keeps the tag of an earlier table.
+    pub flow_tag: u32,
+    /// Destinations and counters. The caller checks that the TIRs exist.
+    pub targets: SmallVec<[Target; 2]>,
+}
+
+impl Rule {
+    /// A rule without a flow tag.
+    pub fn new(actions: FlowActions, targets: impl IntoIterator<Item = Target>) -> Self {
+        Self { actions, flow_tag: 0, targets: targets.into_iter().collect() }
+    }
+
+    pub(crate) fn destinations(&self) -> impl Iterator<Item = Target> {
+        self.targets.iter().copied().filter(|target| !matches!(target, Target::Counter(_)))
+    }
+
+    pub(crate) fn counters(&self) -> impl Iterator<Item = FlowCounterId> {
+        self.targets.iter().filter_map(|target| match target {
+            Target::Counter(id) => Some(*id),
+            _ => None,
+        })
+    }
+
+    /// This rule with `parts` taken from `new`.
+    pub(crate) fn modified(&self, parts: EntryParts, new: &Self) -> Self {
+        let from = |part| if parts.contains(part) { new } else { self };
+        let counters = from(EntryParts::COUNTERS).counters().map(Target::Counter);
+        Self {
+            actions: from(EntryParts::ACTIONS).actions,
+            flow_tag: from(EntryParts::FLOW_TAG).flow_tag,
+            targets: from(EntryParts::DESTINATIONS).destinations().chain(counters).collect(),
+        }
+    }
+
+    /// Checks that the rule makes sense in a table of type `kind`.
+    pub(crate) fn check(&self, kind: FlowTableType) -> Result<()> {
+        let fate = self.actions.difference(FlowActions::COUNT);
+        if ![FlowActions::ALLOW, FlowActions::DROP, FlowActions::FORWARD].contains(&fate) {
+            return Err(Error::Actions);
+        }
+        let (mut tirs, mut tables, mut counters) = (0_usize, 0, 0_usize);
+        for target in &self.targets {
+            match target {
+                Target::Tir(_) => tirs += 1,
+                Target::Table(_) => tables += 1,
+                Target::Counter(_) => counters += 1,
+            }
+        }
+        // With one table at most, a walk never branches.
+        if (fate == FlowActions::FORWARD) != (tirs + tables > 0)
+            || tirs + tables > 1 << limits::LOG_DESTINATIONS
+            || tables > 1
+            || (tirs > 0 && kind != FlowTableType::NIC_RX)
+        {
+            return Err(Error::Destinations);
+        }
+        if self.actions.contains(FlowActions::COUNT) != (counters > 0)
+            || counters > 1 << limits::LOG_COUNTERS
+        {
+            return Err(Error::Counters);
+        }
+        Ok(())
+    }
+}

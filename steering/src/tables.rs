@@ -1,0 +1,243 @@
+//! A function's flow tables, and the changes that commands make to them.
+
+use std::mem;
+use std::ops::RangeInclusive;
+
+use cxemu_counters::FlowCounters;
+use cxemu_ifc::{EntryParts, FlowGroupId, FlowTableId, FlowTableType, FteMatchParam, Tirn};
+use slab::Slab;
+
+use crate::group::Group;
+use crate::references::References;
+use crate::{Error, Result, Rule, Table, TableRef, Target, limits};
+
+/// What each type of table has to itself.
+#[derive(Debug, Default)]
+struct Domain {
+    root: Option<FlowTableId>,
+    tables: usize,
+    groups: usize,
+    entries: usize,
+}
+
+/// Every flow table of one function.
+#[derive(Debug, Default)]
+pub struct Steering {
+    tables: Slab<Table>,
+    domains: [Domain; 4],
+    references: References,
+}
+
+#[inline]
+fn domain_index(kind: FlowTableType) -> Result<usize> {
+    match kind {
+        FlowTableType::NIC_RX => Ok(0),
+        FlowTableType::NIC_TX => Ok(1),
+        FlowTableType::RDMA_RX => Ok(2),
+        FlowTableType::RDMA_TX => Ok(3),
+        _ => Err(Error::TableType),
+    }
+}
+
+fn check_room(used: usize, log_limit: u8) -> Result<()> {
+    if used < 1 << log_limit { Ok(()) } else { Err(Error::Full) }
+}
+
+impl Steering {
+    /// Makes an empty table with `2^log_size` indices.
+    pub fn create_table(
+        &mut self,
+        kind: FlowTableType,
+        level: u8,
+        log_size: u8,
+        miss: Option<FlowTableId>,
+    ) -> Result<TableRef> {
+        let domain = domain_index(kind)?;
+        if log_size > limits::LOG_TABLE_SIZE {
+            return Err(Error::TableSize);
+        }
+        self.check_leads(kind, level, miss.map(Target::Table))?;
+        check_room(self.domains[domain].tables, limits::LOG_TABLES)?;
+        self.domains[domain].tables += 1;
+        self.references.hold(miss.map(Target::Table));
+        let slot = self.tables.insert(Table { kind, level, log_size, miss, groups: Vec::new() });
+        Ok(TableRef { kind, id: FlowTableId(slot as u32) })
+    }
+
+    /// Chooses where packets go that match no entry of `table`.
+    pub fn set_miss(&mut self, table: TableRef, miss: Option<FlowTableId>) -> Result<()> {
+        self.check_leads(table.kind, self.table(table)?.level, miss.map(Target::Table))?;
+        let old = mem::replace(&mut self.open(table)?.0.miss, miss);
+        self.references.hold(miss.map(Target::Table));
+        self.references.release(old.map(Target::Table));
+        Ok(())
+    }
+
+    /// Destroys a table without groups that nothing leads to. It may be the root: the driver
+    /// destroys its last table without disconnecting it.
+    pub fn destroy_table(&mut self, table: TableRef) -> Result<()> {
+        let is_named = self.references.contains(Target::Table(table.id));
+        let (found, domain) = self.open(table)?;
+        if is_named || !found.groups.is_empty() {
+            return Err(Error::TableInUse);
+        }
+        domain.root.take_if(|root| *root == table.id);
+        domain.tables -= 1;
+        let miss = self.tables.remove(table.id.0 as usize).miss;
+        self.references.release(miss.map(Target::Table));
+        Ok(())
+    }
+
+    /// Chooses the table at which traffic of type `kind` starts.
+    pub fn set_root(&mut self, kind: FlowTableType, root: Option<FlowTableId>) -> Result<()> {
+        if let Some(id) = root {
+            self.table(TableRef { kind, id })?;
+        }
+        self.domains[domain_index(kind)?].root = root;
+        Ok(())
+    }
+
+    /// Makes an empty group. Bit n of `sections` enables the nth 64 bytes of `mask`.
+    pub fn create_group(
+        &mut self,
+        table: TableRef,
+        indices: RangeInclusive<u32>,
+        sections: u8,
+        mask: &FteMatchParam,
+    ) -> Result<FlowGroupId> {
+        let (table, domain) = self.open(table)?;
+        check_room(domain.groups, limits::LOG_GROUPS)?;
+        let id = table.add_group(Group::new(indices, sections, mask)?)?;
+        domain.groups += 1;
+        Ok(id)
+    }
+
+    /// Destroys a group without entries.
+    pub fn destroy_group(&mut self, table: TableRef, group: FlowGroupId) -> Result<()> {
+        let (table, domain) = self.open(table)?;
+        table.remove_group(group)?;
+        domain.groups -= 1;
+        Ok(())
+    }
+
+    /// Puts an entry at a free index of `group`.
+    pub fn add_entry(
+        &mut self,
+        table: TableRef,
+        group: FlowGroupId,
+        index: u32,
+        value: &FteMatchParam,
+        rule: &Rule,
+        counters: &mut FlowCounters,
+    ) -> Result<()> {
+        self.check_rule(table, rule, counters)?;
+        let (table, domain) = self.open(table)?;
+        check_room(domain.entries, limits::LOG_ENTRIES)?;
+        table.group_mut(group)?.insert(index, value, rule.clone())?;
+        domain.entries += 1;
+        self.hold(rule, counters);
+        Ok(())
+    }
+
+    /// Replaces `parts` of an entry's rule with those of `new`. Its value cannot change.
+    pub fn modify_entry(
+        &mut self,
+        table: TableRef,
+        index: u32,
+        parts: EntryParts,
+        new: &Rule,
+        counters: &mut FlowCounters,
+    ) -> Result<()> {
+        let rule = self.rule_mut(table, index)?.modified(parts, new);
+        self.check_rule(table, &rule, counters)?;
+        self.hold(&rule, counters);
+        let old = mem::replace(self.rule_mut(table, index)?, rule);
+        self.release(&old, counters);
+        Ok(())
+    }
+
+    /// Removes an entry.
+    pub fn delete_entry(
+        &mut self,
+        table: TableRef,
+        index: u32,
+        counters: &mut FlowCounters,
+    ) -> Result<()> {
+        let (table, domain) = self.open(table)?;
+        let rule = table.group_at(index).ok_or(Error::NoEntry)?.remove(index)?;
+        domain.entries -= 1;
+        self.release(&rule, counters);
+        Ok(())
+    }
+
+    /// Whether an entry forwards to the TIR.
+    pub fn uses_tir(&self, tir: Tirn) -> bool {
+        self.references.contains(Target::Tir(tir))
+    }
+
+    /// The table at which traffic of type `kind` starts.
+    #[inline]
+    pub fn root(&self, kind: FlowTableType) -> Option<FlowTableId> {
+        self.domains[domain_index(kind).ok()?].root
+    }
+
+    /// Every table, in the order of their ids.
+    pub fn tables(&self) -> impl Iterator<Item = (FlowTableId, &Table)> {
+        self.tables.iter().map(|(slot, table)| (FlowTableId(slot as u32), table))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, id: FlowTableId) -> Option<&Table> {
+        self.tables.get(id.0 as usize)
+    }
+
+    fn table(&self, table: TableRef) -> Result<&Table> {
+        domain_index(table.kind)?;
+        self.get(table.id).filter(|found| found.kind == table.kind).ok_or(Error::NoTable)
+    }
+
+    fn open(&mut self, table: TableRef) -> Result<(&mut Table, &mut Domain)> {
+        self.table(table)?;
+        Ok((&mut self.tables[table.id.0 as usize], &mut self.domains[domain_index(table.kind)?]))
+    }
+
+    fn rule_mut(&mut self, table: TableRef, index: u32) -> Result<&mut Rule> {
+        self.open(table)?.0.group_at(index).ok_or(Error::NoEntry)?.rule_mut(index)
+    }
+
+    fn hold(&mut self, rule: &Rule, counters: &mut FlowCounters) {
+        self.references.hold(rule.destinations());
+        rule.counters().for_each(|id| counters.hold(id));
+    }
+
+    fn release(&mut self, rule: &Rule, counters: &mut FlowCounters) {
+        self.references.release(rule.destinations());
+        rule.counters().for_each(|id| counters.release(id));
+    }
+
+    fn check_rule(&self, table: TableRef, rule: &Rule, counters: &FlowCounters) -> Result<()> {
+        let level = self.table(table)?.level;
+        rule.check(table.kind)?;
+        if !rule.counters().all(|id| counters.contains(id)) {
+            return Err(Error::NoCounter);
+        }
+        self.check_leads(table.kind, level, rule.destinations())
+    }
+
+    /// Checks that a table of this type and level may lead to the tables among `targets`.
+    fn check_leads(
+        &self,
+        kind: FlowTableType,
+        level: u8,
+        targets: impl IntoIterator<Item = Target>,
+    ) -> Result<()> {
+        for target in targets {
+            if let Target::Table(id) = target
+                && self.table(TableRef { kind, id })?.level <= level
+            {
+                return Err(Error::Level);
+            }
+        }
+        Ok(())
+    }
+}

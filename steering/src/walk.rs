@@ -1,0 +1,89 @@
+//! A packet's way through the tables.
+
+use cxemu_counters::Counters;
+use cxemu_ifc::{FlowActions, FlowTableId, FlowTableType, Qpn, Tirn};
+use cxemu_net::Packet;
+use smallvec::SmallVec;
+
+use crate::key::{Key, WORDS};
+use crate::{Steering, Target};
+
+/// What the tables decide for a packet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// There is no root, or the last table had no entry for the packet.
+    Miss,
+    Allow,
+    Drop,
+    /// Each TIR gets a copy, whatever later tables did with the packet.
+    Forward {
+        tirs: SmallVec<[Tirn; 4]>,
+        flow_tag: u32,
+    },
+}
+
+/// The bytes that a flow counter counts for each frame. As in the vport counters, only received
+/// Ethernet frames include their FCS.
+fn counted_len(kind: FlowTableType, packet: &Packet) -> u64 {
+    const FCS: u64 = 4;
+    packet.frame_len() as u64 + if kind == FlowTableType::NIC_RX { FCS } else { 0 }
+}
+
+impl Steering {
+    /// Walks the tables of type `kind`, counting the packet in each entry that it matches.
+    ///
+    /// `source` is the queue that sends the packet, or zero on receive.
+    #[inline]
+    pub fn steer(
+        &self,
+        kind: FlowTableType,
+        packet: &Packet,
+        source: Qpn,
+        counters: &mut Counters,
+    ) -> Verdict {
+        match self.root(kind) {
+            Some(root) => self.walk(root, packet, source, counters),
+            None => Verdict::Miss,
+        }
+    }
+
+    fn walk(
+        &self,
+        root: FlowTableId,
+        packet: &Packet,
+        source: Qpn,
+        counters: &mut Counters,
+    ) -> Verdict {
+        let key = Key::of(packet, source).words();
+        let mut buffer = [0; WORDS];
+        let (mut tirs, mut flow_tag) = (SmallVec::new(), 0);
+        let mut verdict = Verdict::Miss;
+        let mut next = Some(root);
+        while let Some(table) = next.take().and_then(|id| self.get(id)) {
+            let Some(rule) = table.groups.iter().find_map(|group| group.find(&key, &mut buffer))
+            else {
+                next = table.miss;
+                continue;
+            };
+            for &target in &rule.targets {
+                match target {
+                    Target::Tir(tir) => tirs.push(tir),
+                    Target::Table(id) => next = Some(id),
+                    Target::Counter(id) => {
+                        let frames = u64::from(packet.count());
+                        counters.flows.add(id, frames, frames * counted_len(table.kind, packet));
+                    }
+                }
+            }
+            if rule.flow_tag != 0 {
+                flow_tag = rule.flow_tag;
+            }
+            if rule.actions.contains(FlowActions::ALLOW) {
+                verdict = Verdict::Allow;
+            } else if rule.actions.contains(FlowActions::DROP) {
+                verdict = Verdict::Drop;
+            }
+        }
+        if tirs.is_empty() { verdict } else { Verdict::Forward { tirs, flow_tag } }
+    }
+}
