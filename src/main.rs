@@ -1,1 +1,45 @@
-fn main() {}
+//! The `cxemu` command: parsing and printing only.
+
+mod run;
+mod signals;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use cxemu_harness::guest::{EXIT_FAILED, Monitor};
+
+use signals::Signals;
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Boot a guest with the card, run a command in it as root, and shut down
+    Run(run::Args),
+}
+
+fn main() -> ExitCode {
+    let monitor = Monitor::default();
+    let status = match Cli::try_parse() {
+        Ok(cli) => execute(cli.command, &monitor).unwrap_or_else(|error| {
+            monitor.say(format_args!("{error:#}"));
+            EXIT_FAILED
+        }),
+        // clap's own status of 2 could be taken for the guest command's.
+        Err(message) if message.print().is_err() || message.use_stderr() => EXIT_FAILED,
+        Err(_help) => 0,
+    };
+    ExitCode::from(status)
+}
+
+fn execute(command: Command, monitor: &Monitor) -> Result<u8> {
+    match command {
+        Command::Run(args) => Signals::catch(monitor)?.pass_on(run::execute(args, monitor)),
+    }
+}

@@ -1,1 +1,3 @@
 //! What exercises a card: an in-process driver and the QEMU guest.
+
+pub mod guest;

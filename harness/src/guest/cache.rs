@@ -1,0 +1,200 @@
+//! The cache folder: entries that are whole or absent, and scratch folders that do not pile up.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use super::Monitor;
+
+/// Where QEMU, kernels and guest images are kept, and where they come from.
+#[derive(Clone, Debug)]
+pub struct Cache {
+    root: PathBuf,
+    pub(super) mirror: Option<String>,
+    pub(super) monitor: Monitor,
+}
+
+impl Cache {
+    /// Opens `$CXEMU_CACHE` or the user's cache folder, to be filled from `$CXEMU_MIRROR` or
+    /// mmdebstrap's default mirror.
+    pub fn from_env(monitor: Monitor) -> Result<Self> {
+        let setting = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let root = setting("CXEMU_CACHE")
+            .map(PathBuf::from)
+            .or_else(|| Some(dirs::cache_dir()?.join("cxemu")))
+            .context("this user has no cache folder: set CXEMU_CACHE")?;
+        let mirror = setting("CXEMU_MIRROR").map(|url| url.to_string_lossy().into_owned());
+        Self::open(&root, mirror, monitor)
+            .with_context(|| format!("cannot use {} as the cache", root.display()))
+    }
+
+    fn open(root: &Path, mirror: Option<String>, monitor: Monitor) -> Result<Self> {
+        // Each part is private, because the root may be a folder that the user made.
+        for part in ["entries", "locks", "scratch"] {
+            let folder = root.join(part);
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            let owner = folder.metadata()?.uid();
+            ensure!(
+                owner == rustix::process::geteuid().as_raw(),
+                "it belongs to user {owner}: set CXEMU_CACHE to a folder of your own"
+            );
+        }
+        Ok(Self { root: root.canonicalize()?, mirror, monitor })
+    }
+
+    /// The folder of the entry that `name` and `recipe` identify.
+    ///
+    /// If it is absent, `build` gets a scratch folder and an empty output folder, which becomes
+    /// the entry in one rename.
+    pub(super) fn entry(
+        &self,
+        name: &str,
+        recipe: &[&str],
+        build: impl FnOnce(&Path, &Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let digest = Sha256::digest(recipe.join("\0"));
+        let digest: String = digest.iter().take(6).map(|byte| format!("{byte:02x}")).collect();
+        let entry = self.root.join("entries").join(format!("{name}-{digest}"));
+        if entry.exists() {
+            return Ok(entry);
+        }
+        let lock = self.lock_file(&format!("{name}-{digest}"))?;
+        if !try_lock(&lock)? {
+            self.monitor.say(format_args!("waiting for another cxemu to prepare `{name}`"));
+            self.monitor.wait_for(|| Ok(try_lock(&lock)?.then_some(())))?;
+        }
+        if !entry.exists() {
+            let scratch = self.scratch()?;
+            let output = scratch.path().join("output");
+            fs::create_dir(&output)?;
+            build(scratch.path(), &output)?;
+            sync_tree(&output)?;
+            fs::rename(&output, &entry)?;
+        }
+        Ok(entry)
+    }
+
+    /// Makes a private scratch folder, and removes those whose owners were killed.
+    pub(super) fn scratch(&self) -> Result<Scratch> {
+        // Keeps others from sweeping our folder between its creation and its lock.
+        let sweeping = self.lock_file("scratch")?;
+        self.monitor.wait_for(|| Ok(try_lock(&sweeping)?.then_some(())))?;
+        let parent = self.root.join("scratch");
+        for leftover in fs::read_dir(&parent)? {
+            let path = leftover?.path();
+            if File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok()) {
+                // What resists now is tried again by the next run.
+                let _ = fs::remove_dir_all(path);
+            }
+        }
+        let folder = tempfile::Builder::new().prefix("").tempdir_in(parent)?;
+        let handle = File::open(folder.path())?;
+        handle.lock()?;
+        Ok(Scratch { folder, handle })
+    }
+
+    fn lock_file(&self, name: &str) -> Result<File> {
+        let path = self.root.join("locks").join(name);
+        File::create(&path).with_context(|| format!("cannot create {}", path.display()))
+    }
+}
+
+fn try_lock(file: &File) -> Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error).context("cannot lock the cache"),
+    }
+}
+
+/// Puts the files on disk, so that a power cut cannot leave an entry with holes.
+fn sync_tree(folder: &Path) -> Result<()> {
+    for file in walkdir::WalkDir::new(folder) {
+        let file = file?;
+        if file.file_type().is_file() {
+            File::open(file.path())?.sync_data()?;
+        }
+    }
+    Ok(())
+}
+
+/// A folder that is removed on drop. Its lock tells others that its owner lives.
+pub(super) struct Scratch {
+    folder: TempDir,
+    handle: File,
+}
+
+impl Scratch {
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// A path to `name` that fits a socket address however deep the cache lies. It is valid
+    /// only in this process.
+    pub fn socket_path(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.handle.as_raw_fd()).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use anyhow::bail;
+
+    use super::*;
+
+    fn cache() -> (TempDir, Cache) {
+        let folder = TempDir::new().unwrap();
+        let cache = Cache::open(folder.path(), None, Monitor::default()).unwrap();
+        (folder, cache)
+    }
+
+    #[test]
+    fn concurrent_users_build_an_entry_once() {
+        let (_folder, cache) = cache();
+        let builds = AtomicUsize::new(0);
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    let entry = cache.entry("thing", &["recipe"], |_, output| {
+                        builds.fetch_add(1, Ordering::Relaxed);
+                        std::thread::sleep(std::time::Duration::from_millis(100));
+                        Ok(fs::write(output.join("file"), "whole")?)
+                    });
+                    assert_eq!(fs::read_to_string(entry.unwrap().join("file")).unwrap(), "whole");
+                });
+            }
+        });
+        assert_eq!(builds.into_inner(), 1);
+    }
+
+    #[test]
+    fn a_failed_build_leaves_nothing() {
+        let (folder, cache) = cache();
+        let failed = cache.entry("thing", &[], |_, output| {
+            fs::write(output.join("file"), "half")?;
+            bail!("no space")
+        });
+        assert_eq!(failed.unwrap_err().to_string(), "no space");
+        for part in ["entries", "scratch"] {
+            assert_eq!(fs::read_dir(folder.path().join(part)).unwrap().count(), 0);
+        }
+    }
+
+    #[test]
+    fn only_abandoned_scratch_folders_are_swept() {
+        let (folder, cache) = cache();
+        let live = cache.scratch().unwrap();
+        let abandoned = folder.path().join("scratch/abandoned");
+        fs::create_dir_all(abandoned.join("inside")).unwrap();
+        cache.scratch().unwrap();
+        assert!(live.path().exists());
+        assert!(!abandoned.exists());
+    }
+}

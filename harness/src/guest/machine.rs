@@ -1,0 +1,157 @@
+//! QEMU's command line.
+//!
+//! QEMU works in a scratch folder and reaches every file through a link there, so no path of the
+//! user's has to survive QEMU's option syntax.
+
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use command_fds::{CommandFdExt, FdMapping};
+use serde_json::json;
+
+use super::Guest;
+
+pub(super) const INITRAMFS: &str = "initramfs";
+pub(super) const CONTROL_SOCKET: &str = "control.sock";
+
+const KERNEL_ARGUMENTS: &[&str] = &[
+    "console=ttyS0",
+    // An oops ends the run at once, instead of leaving it to hang on a lock.
+    "oops=panic",
+    "panic=-1",
+    // These cost an emulated CPU much time, and a throw-away guest gains nothing by them.
+    "mitigations=off",
+    "nokaslr",
+    "no_timer_check",
+    "cryptomgr.notests",
+    "init_on_alloc=0",
+    "audit=0",
+    "rcupdate.rcu_expedited=1",
+];
+
+/// The arguments that give a QEMU guest shared memory and one card for each socket.
+pub fn attachment_arguments(sockets: &[PathBuf], memory: u64) -> Result<Vec<String>> {
+    let mut arguments = vec![
+        "-machine".to_owned(),
+        "q35,memory-backend=memory".to_owned(),
+        "-object".to_owned(),
+        format!("memory-backend-memfd,id=memory,size={}M,share=on", memory >> 20),
+    ];
+    for (card, socket) in sockets.iter().enumerate() {
+        let path = socket.to_str();
+        let path = path.with_context(|| format!("QEMU needs {} to be UTF-8", socket.display()))?;
+        let bus = format!("cxemu{card}");
+        let device = json!({
+            "driver": "vfio-user-pci",
+            "bus": bus,
+            "socket": { "type": "unix", "path": path },
+        });
+        arguments.extend([
+            "-device".to_owned(),
+            format!("pcie-root-port,id={bus},chassis={},io-reserve=0", card + 1),
+            "-device".to_owned(),
+            device.to_string(),
+        ]);
+    }
+    Ok(arguments)
+}
+
+/// The host's ends of the guest's serial lines.
+pub(super) struct Lines {
+    pub console: UnixStream,
+    pub status: UnixStream,
+    pub stdin: UnixStream,
+    pub stdout: UnixStream,
+    pub stderr: UnixStream,
+}
+
+/// One boot's QEMU.
+pub(super) struct Machine<'a> {
+    pub guest: &'a Guest,
+    pub scratch: &'a Path,
+    pub kernel: &'a Path,
+    pub layers: &'a [PathBuf],
+    pub folder: &'a Path,
+    /// The cards' sockets, relative to `scratch`.
+    pub cards: &'a [PathBuf],
+}
+
+impl Machine<'_> {
+    /// Describes the machine to `qemu`.
+    pub fn configure(&self, qemu: &mut Command) -> Result<Lines> {
+        qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
+        qemu.args(attachment_arguments(self.cards, self.guest.memory)?);
+        qemu.args(["-machine", "sata=off,smbus=off,i8042=off,smm=off"]);
+        qemu.args(["-smp", &self.guest.cpus.to_string()]);
+        if kvm_works() {
+            qemu.args(["-accel", "kvm"]);
+        }
+        // Five-level page tables would only slow emulation down.
+        qemu.args(["-accel", "tcg", "-cpu", "max,la57=off"]);
+        self.add_kernel(qemu)?;
+        self.add_file_systems(qemu)?;
+        self.add_lines(qemu)
+    }
+
+    fn add_kernel(&self, qemu: &mut Command) -> Result<()> {
+        // The console is slow, so it carries only warnings unless someone reads it all.
+        let level = if self.guest.kernel_log.is_some() { "loglevel=8" } else { "loglevel=5" };
+        let mut arguments = [KERNEL_ARGUMENTS, &[level]].concat();
+        arguments.extend(self.guest.kernel_arguments.iter().map(String::as_str));
+        symlink(self.kernel, self.scratch.join("kernel"))?;
+        qemu.args(["-kernel", "kernel", "-initrd", INITRAMFS, "-append", &arguments.join(" ")]);
+        Ok(())
+    }
+
+    fn add_file_systems(&self, qemu: &mut Command) -> Result<()> {
+        for (index, layer) in self.layers.iter().enumerate() {
+            let name = format!("layer{index}");
+            symlink(layer, self.scratch.join(&name))?;
+            qemu.args(["-drive", &format!("if=none,id={name},file={name},format=raw,readonly=on")]);
+            qemu.args(["-device", &format!("virtio-blk-pci,drive={name},num-queues=1")]);
+        }
+        symlink(self.folder, self.scratch.join("shared"))?;
+        qemu.args(["-fsdev", "local,id=shared,path=shared,security_model=none,multidevs=remap"]);
+        qemu.args(["-device", "virtio-9p-pci,fsdev=shared,mount_tag=shared"]);
+        Ok(())
+    }
+
+    fn add_lines(&self, qemu: &mut Command) -> Result<Lines> {
+        let mut inherited = Vec::new();
+        let mut line = |name: &str, child_fd| -> Result<UnixStream> {
+            let (ours, theirs) = UnixStream::pair()?;
+            qemu.args(["-chardev", &format!("socket,id={name},fd={child_fd}")]);
+            inherited.push(FdMapping { parent_fd: theirs.into(), child_fd });
+            Ok(ours)
+        };
+        let lines = Lines {
+            console: line("console", 3)?,
+            status: line("status", 4)?,
+            stdin: line("stdin", 5)?,
+            stdout: line("stdout", 6)?,
+            stderr: line("stderr", 7)?,
+        };
+        qemu.fd_mappings(inherited)?;
+        if self.cards.is_empty() {
+            qemu.args(["-chardev", "null,id=control"]);
+        } else {
+            qemu.args(["-chardev", &format!("socket,id=control,path={CONTROL_SOCKET}")]);
+        }
+        qemu.args(["-serial", "chardev:console", "-device", "virtio-serial-pci,max_ports=6"]);
+        for name in ["stdin", "stdout", "stderr", "control", "status"] {
+            qemu.args(["-device", &format!("virtserialport,chardev={name},name={name}")]);
+        }
+        Ok(lines)
+    }
+}
+
+/// In some virtual machines `/dev/kvm` opens though the CPU cannot run a guest.
+fn kvm_works() -> bool {
+    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
+        && File::options().read(true).write(true).open("/dev/kvm").is_ok()
+}

@@ -1,0 +1,169 @@
+//! A Debian guest in QEMU that runs one command with the cards attached.
+//!
+//! ```no_run
+//! use cxemu_harness::guest::{Cache, Guest, Kernel, Monitor};
+//!
+//! let cache = Cache::from_env(Monitor::default())?;
+//! let guest = Guest { kernel: Kernel::Stable, ..Guest::default() };
+//! let output = guest.output(&cache, &["ibv_devinfo"])?;
+//! assert_eq!(output.outcome.status(), 0);
+//! # anyhow::Ok(())
+//! ```
+
+mod cache;
+mod initramfs;
+mod kernel_log;
+mod machine;
+mod monitor;
+mod outcome;
+mod prepare;
+mod process;
+mod program;
+mod session;
+mod streams;
+mod terminal;
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+pub use cache::Cache;
+use initramfs::Initramfs;
+pub use kernel_log::{KernelLog, Trouble};
+pub use machine::attachment_arguments;
+use machine::{INITRAMFS, Machine};
+pub use monitor::Monitor;
+pub use outcome::{EXIT_FAILED, EXIT_KERNEL, EXIT_TIMEOUT, Ending, Outcome};
+pub use prepare::Package;
+pub use prepare::kernel::Kernel;
+use prepare::qemu::Qemu;
+use prepare::tools::Tools;
+use process::Process;
+use session::Session;
+pub use streams::Streams;
+
+/// A guest's settings.
+#[derive(Clone, Debug)]
+pub struct Guest {
+    /// The kernel to boot.
+    pub kernel: Kernel,
+    /// More words for the kernel's command line.
+    pub kernel_arguments: Vec<String>,
+    /// A file that gets all of the kernel's messages as they come.
+    pub kernel_log: Option<PathBuf>,
+    /// Debian packages to add.
+    pub packages: Vec<Package>,
+    /// The number of CPUs.
+    pub cpus: u16,
+    /// The size of memory in bytes.
+    pub memory: u64,
+    /// The time limit for boot and command together.
+    pub timeout: Option<Duration>,
+    /// How long the guest may take to boot, or stay without a sign of life.
+    pub hang_timeout: Duration,
+    /// The host's folder in which the command works.
+    pub folder: PathBuf,
+    /// The QEMU to use, instead of finding or fetching one.
+    pub qemu: Option<PathBuf>,
+    /// The host's program that the guest gets as `cxemu`.
+    pub cxemu: Option<PathBuf>,
+}
+
+impl Default for Guest {
+    fn default() -> Self {
+        Self {
+            kernel: Kernel::default(),
+            kernel_arguments: Vec::new(),
+            kernel_log: None,
+            packages: Vec::new(),
+            cpus: 2,
+            memory: 2 << 30,
+            timeout: None,
+            // The driver itself waits two minutes for firmware that does not start.
+            hang_timeout: Duration::from_secs(180),
+            folder: ".".into(),
+            qemu: None,
+            cxemu: None,
+        }
+    }
+}
+
+/// A run's outcome with the command's output.
+#[derive(Debug)]
+pub struct Output {
+    /// How the run ended.
+    pub outcome: Outcome,
+    /// The command's standard output.
+    pub stdout: Vec<u8>,
+    /// The command's standard error.
+    pub stderr: Vec<u8>,
+}
+
+impl Guest {
+    /// Prepares what the cache lacks, boots, runs `command` as root and stops the guest.
+    pub fn run(
+        &self,
+        cache: &Cache,
+        command: &[impl AsRef<OsStr>],
+        streams: Streams,
+    ) -> Result<Outcome> {
+        let monitor = &cache.monitor;
+        let folder = self.folder.canonicalize();
+        let folder = folder.with_context(|| format!("cannot share {}", self.folder.display()))?;
+        let log_file = self.kernel_log.as_ref().map(|path| {
+            File::create(path).with_context(|| format!("cannot create {}", path.display()))
+        });
+        let log_file = log_file.transpose()?;
+
+        let qemu = Qemu::find(cache, self.qemu.as_deref())?;
+        let tools = Tools::prepare(cache)?;
+        let mut layers = prepare::image::layers(cache, &tools, &self.packages)?;
+        let kernel = self.kernel.prepare(cache, &tools)?;
+        layers.push(kernel.layer());
+
+        let scratch = cache.scratch()?;
+        let path = scratch.path().join(INITRAMFS);
+        let mut initramfs = Initramfs::create(&path, &tools.busybox(), &kernel.early_modules())?;
+        initramfs.add_setting("command", command)?;
+        initramfs.add_setting("folder", &[&folder])?;
+        let terminal = streams.terminal.then(terminal::description);
+        initramfs.add_setting("terminal", terminal.as_slice().as_flattened())?;
+        if let Some(program) = &self.cxemu {
+            let added = initramfs.add_cxemu(program, monitor);
+            added.with_context(|| format!("cannot give {} to the guest", program.display()))?;
+        }
+        initramfs.finish()?;
+
+        let _ = (scratch.socket_path(""), machine::CONTROL_SOCKET);
+        let machine = Machine {
+            guest: self,
+            scratch: scratch.path(),
+            kernel: &kernel.image(),
+            layers: &layers,
+            folder: &folder,
+            cards: &[],
+        };
+        let mut qemu = qemu.command(scratch.path())?;
+        let lines = machine.configure(&mut qemu)?;
+        let qemu = Process::spawn("QEMU", qemu, |_| ())?;
+        Session::new(self, monitor, qemu, lines, streams, log_file)?.finish(|| Ok(()))
+    }
+
+    /// Like [`Guest::run`], with no input and with the output collected.
+    pub fn output(&self, cache: &Cache, command: &[impl AsRef<OsStr>]) -> Result<Output> {
+        let scratch = cache.scratch()?;
+        let [stdout, stderr] = ["stdout", "stderr"].map(|name| scratch.path().join(name));
+        let streams = Streams {
+            stdin: Box::new(io::empty()),
+            stdout: Box::new(File::create(&stdout)?),
+            stderr: Box::new(File::create(&stderr)?),
+            terminal: false,
+        };
+        let outcome = self.run(cache, command, streams)?;
+        Ok(Output { outcome, stdout: fs::read(stdout)?, stderr: fs::read(stderr)? })
+    }
+}

@@ -1,0 +1,201 @@
+//! Debian's kernels: the image, the modules and the headers.
+
+use std::fmt;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+
+use super::FORMAT;
+use super::debian::{Request, SUITE, Tree, UNPACK_STEPS, begin};
+use super::image::{LAYER, STATUS, files_ending};
+use super::tools::Tools;
+use crate::guest::{Cache, process};
+
+/// Stands in for what installs a kernel on a real machine, which would be fetched for nothing.
+const INSTALLERS: &str = "Package: cxemu-boot
+Status: install ok installed
+Architecture: all
+Version: 1
+Maintainer: cxemu
+Description: boots the guest
+Provides: kmod, linux-initramfs-tool, linux-base (= 99)
+
+";
+
+/// What the initramfs needs to reach the root file system and the host.
+const EARLY_MODULES: &[&str] =
+    &["virtio_pci", "virtio_blk", "virtio_console", "erofs", "overlay", "9pnet_virtio", "9p"];
+
+/// Modules that most boots load. The host decompresses them once, instead of each guest.
+const HOT_FOLDERS: &[&str] = &[
+    "drivers/infiniband/core",
+    "drivers/infiniband/hw/mlx5",
+    "drivers/net/ethernet/mellanox/mlx5",
+];
+
+/// Which of Debian's kernels a guest runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kernel {
+    /// The kernel of the stable release.
+    Stable,
+    /// The kernel in backports.
+    #[default]
+    Latest,
+}
+
+impl Kernel {
+    /// Every kernel, for tests that must pass on each.
+    pub const ALL: [Self; 2] = [Self::Stable, Self::Latest];
+
+    /// What `uname -r` prints in the guest. The first use of a cache decides it.
+    pub fn release(self, cache: &Cache) -> Result<String> {
+        self.prepare(cache, &Tools::prepare(cache)?)?.release()
+    }
+
+    /// The folder that holds this kernel's `include/linux/mlx5/*.h`, such as `mlx5_ifc.h`.
+    pub fn mlx5_headers(self, cache: &Cache) -> Result<PathBuf> {
+        let release = self.release(cache)?;
+        let package = format!("linux-headers-{}-common", release.trim_end_matches("-amd64"));
+        cache.entry(&format!("headers-{self}"), &[FORMAT, &package], |scratch, output| {
+            let bar = cache.monitor.progress(&package, UNPACK_STEPS)?;
+            let tree = self.request(&[&package]).unpack(cache, scratch, &bar)?;
+            let headers = tree.join("usr/src").join(&package).join("include/linux/mlx5");
+            Ok(fs::rename(headers, output)?)
+        })
+    }
+
+    fn request<'a>(self, packages: &'a [&'a str]) -> Request<'a> {
+        Request { packages, backports: self == Self::Latest, present: INSTALLERS }
+    }
+
+    pub(in crate::guest) fn prepare(self, cache: &Cache, tools: &Tools) -> Result<KernelFiles> {
+        let recipe = [FORMAT, SUITE, &format!("{EARLY_MODULES:?} {HOT_FOLDERS:?}")];
+        let build = |scratch: &Path, output: &Path| {
+            let bar = cache.monitor.progress(&format!("the {self} kernel"), UNPACK_STEPS + 2)?;
+            let tree = self.request(&["linux-image-amd64"]).unpack(cache, scratch, &bar)?;
+            let modules = fs::read_dir(tree.join("usr/lib/modules"))?.next();
+            let release = modules.context("the kernel's package has no modules")??.file_name();
+            let release = release.to_string_lossy();
+            let builder = Builder { cache, tools, scratch, tree: &tree, release: &release };
+            let files = KernelFiles(output.to_owned());
+
+            begin(&bar, "indexing modules");
+            builder.index_modules()?;
+            builder.copy_early_modules(&files.early_modules())?;
+            fs::rename(builder.image()?, files.image())?;
+            fs::write(output.join("release"), &*release)?;
+            fs::write(output.join(STATUS), tree.status()?)?;
+
+            begin(&bar, "packing");
+            // This list must not hide the base image's.
+            fs::remove_dir_all(tree.join("var"))?;
+            tools.pack(scratch, &tree, &files.layer(), &cache.monitor)
+        };
+        cache.entry(&format!("kernel-{self}"), &recipe, build).map(KernelFiles)
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Stable => "stable",
+            Self::Latest => "latest",
+        })
+    }
+}
+
+impl FromStr for Kernel {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|kernel| kernel.to_string().eq_ignore_ascii_case(name))
+            .context("the kernels are `stable` and `latest`")
+    }
+}
+
+/// A prepared kernel.
+pub struct KernelFiles(PathBuf);
+
+impl KernelFiles {
+    pub fn release(&self) -> Result<String> {
+        Ok(fs::read_to_string(self.0.join("release"))?)
+    }
+
+    pub fn image(&self) -> PathBuf {
+        self.0.join("vmlinuz")
+    }
+
+    /// The layer of the root file system that holds all modules.
+    pub fn layer(&self) -> PathBuf {
+        self.0.join(LAYER)
+    }
+
+    /// A folder of the initramfs's modules, whose names sort in loading order.
+    pub fn early_modules(&self) -> PathBuf {
+        self.0.join("early-modules")
+    }
+}
+
+/// Does for an unpacked kernel what its maintainer scripts would.
+struct Builder<'a> {
+    cache: &'a Cache,
+    tools: &'a Tools,
+    scratch: &'a Path,
+    tree: &'a Tree,
+    release: &'a str,
+}
+
+impl Builder<'_> {
+    fn modules(&self) -> PathBuf {
+        self.tree.join("usr/lib/modules").join(self.release)
+    }
+
+    fn image(&self) -> Result<PathBuf> {
+        let in_boot = self.tree.join(format!("boot/vmlinuz-{}", self.release));
+        match [self.modules().join("vmlinuz"), in_boot].into_iter().find(|path| path.is_file()) {
+            Some(image) => Ok(image),
+            None => bail!("the packages of kernel {} hold no vmlinuz", self.release),
+        }
+    }
+
+    fn index_modules(&self) -> Result<()> {
+        for folder in HOT_FOLDERS {
+            self.decompress(&self.modules().join("kernel").join(folder))?;
+        }
+        let mut depmod = self.tools.command(self.scratch, "usr/sbin/depmod")?;
+        depmod.args(["--config", "/dev/null", "--basedir"]).arg(&self.tree.0).arg(self.release);
+        process::run("depmod", depmod, &self.cache.monitor).map(drop)
+    }
+
+    fn copy_early_modules(&self, folder: &Path) -> Result<()> {
+        let mut modprobe = self.tools.command(self.scratch, "usr/sbin/modprobe")?;
+        modprobe.args(["--config", "/dev/null", "--set-version", self.release, "--dirname"]);
+        modprobe.arg(&self.tree.0).args(["--show-depends", "--all"]).args(EARLY_MODULES);
+        let plan = process::run("modprobe", modprobe, &self.cache.monitor)?;
+
+        fs::create_dir(folder)?;
+        let mut copied = Vec::new();
+        let below = format!("/{}/kernel/", self.release);
+        for (_, module) in plan.iter().filter_map(|line| line.rsplit_once(&below)) {
+            // The host's own kernel command line may add parameters.
+            let module = module.split(' ').next().unwrap_or(module);
+            if !copied.contains(&module) {
+                let name = format!("{:02}-{}", copied.len(), module.replace('/', "-"));
+                fs::copy(self.modules().join("kernel").join(module), folder.join(name))?;
+                copied.push(module);
+            }
+        }
+        self.decompress(folder)
+    }
+
+    fn decompress(&self, folder: &Path) -> Result<()> {
+        let mut unxz = Command::new(self.tools.busybox());
+        unxz.arg("unxz").args(files_ending(folder, ".ko.xz")?);
+        process::run("unxz", unxz, &self.cache.monitor).map(drop)
+    }
+}

@@ -1,0 +1,109 @@
+//! A QEMU that has `vfio-user-pci`: the user's choice, the host's, or the one in backports.
+
+use std::fmt;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::FORMAT;
+use super::debian::{Request, SUITE, Tree, UNPACK_STEPS};
+use crate::guest::{Cache, Monitor, process};
+
+const PROGRAM: &str = "qemu-system-x86_64";
+/// The first release with `vfio-user-pci`.
+const OLDEST: Version = Version { major: 10, minor: 1 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Version {
+    major: u32,
+    minor: u32,
+}
+
+impl Version {
+    fn parse(banner: &str) -> Option<Self> {
+        let version = banner.strip_prefix("QEMU emulator version ")?;
+        let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+        Some(Self { major: numbers.next()?.ok()?, minor: numbers.next()?.ok()? })
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+pub enum Qemu {
+    Installed(PathBuf),
+    Unpacked(Tree),
+}
+
+impl Qemu {
+    pub fn find(cache: &Cache, named: Option<&Path>) -> Result<Self> {
+        match named {
+            Some(program) => Self::installed(program, &cache.monitor),
+            None => Self::installed(Path::new(PROGRAM), &cache.monitor)
+                .or_else(|_| Self::from_backports(cache)),
+        }
+    }
+
+    fn installed(program: &Path, monitor: &Monitor) -> Result<Self> {
+        let name = program.display().to_string();
+        let program = which::which(program).ok();
+        let program = program.with_context(|| format!("cannot find the QEMU program {name}"))?;
+        let mut command = Command::new(&program);
+        command.arg("--version");
+        let banner = process::run(&name, command, monitor)?;
+        let version = banner.iter().find_map(|line| Version::parse(line));
+        let version = version.with_context(|| format!("{name} does not print a QEMU version"))?;
+        ensure!(
+            version >= OLDEST,
+            "{name} is QEMU {version}, which is too old: vfio-user needs {OLDEST} or later. \
+             Without --qemu and CXEMU_QEMU, cxemu fetches one"
+        );
+        Ok(Self::Installed(std::path::absolute(program)?))
+    }
+
+    fn from_backports(cache: &Cache) -> Result<Self> {
+        let entry = cache.entry("qemu", &[FORMAT, SUITE], |scratch, output| {
+            let bar = cache.monitor.progress("QEMU", UNPACK_STEPS)?;
+            let request = Request { packages: &["qemu-system-x86"], backports: true, present: "" };
+            Ok(fs::rename(request.unpack(cache, scratch, &bar)?.0, output.join("tree"))?)
+        })?;
+        Ok(Self::Unpacked(Tree(entry.join("tree"))))
+    }
+
+    /// A command that works in `scratch`.
+    pub fn command(&self, scratch: &Path) -> Result<Command> {
+        match self {
+            Self::Installed(program) => {
+                let mut command = Command::new(program);
+                command.current_dir(scratch);
+                Ok(command)
+            }
+            Self::Unpacked(tree) => {
+                let mut command = tree.command(scratch, "qemu", &format!("usr/bin/{PROGRAM}"))?;
+                command.env("QEMU_MODULE_DIR", "qemu/usr/lib/x86_64-linux-gnu/qemu");
+                command.args(["-L", "qemu/usr/share/qemu", "-L", "qemu/usr/share/seabios"]);
+                Ok(command)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        let parse = |version| Version::parse(&format!("QEMU emulator version {version}")).unwrap();
+        assert!(parse("9.2.0") < OLDEST);
+        assert!(parse("10.0.13 (Debian 1:10.0.13+ds-0+deb13u1)") < OLDEST);
+        assert!(parse("10.1.0") >= OLDEST);
+        assert!(parse("11.0.50 (v11.0.0-1-gabcdef)") >= OLDEST);
+        assert_eq!(Version::parse("qemu-img version 10.1.0"), None);
+    }
+}

@@ -1,0 +1,44 @@
+//! The programs that build images. They come from Debian too, so the host needs none of them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::FORMAT;
+use super::debian::{Request, SUITE, Tree, UNPACK_STEPS};
+use crate::guest::{Cache, Monitor, process};
+
+const PACKAGES: &[&str] = &["busybox-static", "erofs-utils", "kmod"];
+
+pub struct Tools(Tree);
+
+impl Tools {
+    pub fn prepare(cache: &Cache) -> Result<Self> {
+        let entry =
+            cache.entry("tools", &[FORMAT, SUITE, &PACKAGES.join(",")], |scratch, out| {
+                let bar = cache.monitor.progress("the image tools", UNPACK_STEPS)?;
+                let request = Request { packages: PACKAGES, ..Request::default() };
+                Ok(fs::rename(request.unpack(cache, scratch, &bar)?.0, out.join("tree"))?)
+            })?;
+        Ok(Self(Tree(entry.join("tree"))))
+    }
+
+    /// A static BusyBox, which runs on the host and in the guest alike.
+    pub fn busybox(&self) -> PathBuf {
+        self.0.join("usr/bin/busybox")
+    }
+
+    /// A command that works in `scratch`.
+    pub fn command(&self, scratch: &Path, program: &str) -> Result<Command> {
+        self.0.command(scratch, "tools", program)
+    }
+
+    /// Packs `tree` into a read-only file system in which root owns everything.
+    pub fn pack(&self, scratch: &Path, tree: &Tree, image: &Path, monitor: &Monitor) -> Result<()> {
+        let mut mkfs = self.command(scratch, "usr/bin/mkfs.erofs")?;
+        mkfs.args(["--quiet", "--all-root", "-b4096", "-x-1"]).arg(image).arg(&tree.0);
+        process::run("mkfs.erofs", mkfs, monitor).map(drop)
+    }
+}

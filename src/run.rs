@@ -1,0 +1,101 @@
+//! `cxemu run`.
+
+use std::ffi::OsString;
+use std::io::{IsTerminal, stdin};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use cxemu_harness::guest::{Cache, Guest, Kernel, Monitor, Package, Streams};
+
+const LEAST_MEMORY: u64 = 256 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The command and its arguments [default: a shell]
+    #[arg(last = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    guest: GuestOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Guest options")]
+pub struct GuestOptions {
+    /// Debian's `stable` kernel, or the `latest` from its backports
+    #[arg(long, default_value_t)]
+    kernel: Kernel,
+    /// Add a Debian package to the guest; repeatable
+    #[arg(long = "package", value_name = "NAME")]
+    packages: Vec<Package>,
+    /// The number of CPUs
+    #[arg(long, value_name = "N", default_value_t = Guest::default().cpus,
+          value_parser = clap::value_parser!(u16).range(1..=255))]
+    cpus: u16,
+    /// The size of memory, such as 512M or 4G [default: 2G]
+    #[arg(long, value_name = "SIZE", value_parser = memory_size)]
+    memory: Option<u64>,
+    /// Stop with status 124 after this long, boot included
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Stop with status 124 if the guest takes this long to boot, or freezes for as long
+    /// [default: 180]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    hang_timeout: Option<Duration>,
+    /// Add a word to the kernel's command line; repeatable
+    #[arg(long = "kernel-arg", value_name = "WORD")]
+    kernel_arguments: Vec<String>,
+    /// Write all of the kernel's messages to a file as they come
+    #[arg(long, value_name = "FILE")]
+    kernel_log: Option<PathBuf>,
+    /// The QEMU to use, 10.1 or later [default: the one on PATH if it will do, else Debian's]
+    #[arg(long, value_name = "PROGRAM", env = "CXEMU_QEMU")]
+    qemu: Option<PathBuf>,
+}
+
+impl GuestOptions {
+    pub fn into_guest(self) -> Guest {
+        let default = Guest::default();
+        Guest {
+            kernel: self.kernel,
+            kernel_arguments: self.kernel_arguments,
+            kernel_log: self.kernel_log,
+            packages: self.packages,
+            cpus: self.cpus,
+            memory: self.memory.unwrap_or(default.memory),
+            timeout: self.timeout,
+            hang_timeout: self.hang_timeout.unwrap_or(default.hang_timeout),
+            qemu: self.qemu,
+            // Unlike the program's path, this stays valid when a rebuild replaces the file.
+            cxemu: Some(format!("/proc/{}/exe", std::process::id()).into()),
+            ..default
+        }
+    }
+}
+
+pub fn execute(args: Args, monitor: &Monitor) -> Result<u8> {
+    let mut streams = Streams::inherit()?;
+    let mut command = args.command;
+    if command.is_empty() {
+        command.push("bash".into());
+        streams.terminal = stdin().is_terminal();
+    }
+    let cache = Cache::from_env(monitor.clone())?;
+    let outcome = args.guest.into_guest().run(&cache, &command, streams)?;
+    if let Some(explanation) = outcome.explanation() {
+        monitor.say(explanation);
+    }
+    Ok(outcome.status())
+}
+
+fn memory_size(text: &str) -> Result<u64> {
+    let size = parse_size::Config::new().with_binary().parse_size(text).ok();
+    let size = size.context("not a size, such as 512M or 4G")?;
+    ensure!(size >= LEAST_MEMORY, "the guest needs at least 256M");
+    Ok(size)
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| !time.is_zero()).context("not a positive number of seconds")
+}
