@@ -75,6 +75,11 @@ impl GuestMemory {
         Self { regions: self.regions.iter().filter(apart).cloned().collect() }
     }
 
+    /// Whether nothing is mapped.
+    pub fn is_empty(&self) -> bool {
+        self.regions.is_empty()
+    }
+
     /// As much of the `len` bytes at `address` as one mapping holds.
     #[inline]
     fn piece(
