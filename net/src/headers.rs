@@ -1,0 +1,114 @@
+//! Finding the IP and transport headers in a frame's bytes.
+
+use std::ops::Range;
+
+use etherparse::{IpNumber, LaxIpSlice, TcpHeaderSlice, UdpHeader};
+
+/// The bytes of the two Ethernet addresses, after which come the tags and the EtherType.
+pub(crate) const MACS_LEN: usize = 12;
+/// The bytes of an untagged Ethernet header.
+pub(crate) const ETHERNET_LEN: usize = 14;
+/// The bytes of the shortest frame, without its FCS.
+pub(crate) const MIN_FRAME_LEN: usize = 60;
+
+pub(crate) mod ether_type {
+    pub const IPV4: u16 = 0x0800;
+    pub const IPV6: u16 = 0x86dd;
+    pub const VLAN: u16 = 0x8100;
+    pub const SERVICE_VLAN: u16 = 0x88a8;
+    pub const MAC_CONTROL: u16 = 0x8808;
+}
+
+/// A network protocol that the card understands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum L3 {
+    Ipv4,
+    Ipv6,
+}
+
+/// A transport protocol that the card understands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum L4 {
+    Tcp,
+    Udp,
+}
+
+/// Where the parts of an IP packet lie in its frame. Every offset is within the frame.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Headers {
+    pub l3: L3,
+    /// None for other protocols, for fragments and for a header that is cut short.
+    pub l4: Option<L4>,
+    pub ip: usize,
+    /// The end of the IP header with its options and extensions.
+    pub transport: usize,
+    /// The end of the TCP or UDP header.
+    pub data: usize,
+    /// The end of the packet, which padding may follow.
+    pub end: usize,
+    /// Whether the IP header promises more bytes than the frame has.
+    pub truncated: bool,
+}
+
+impl Headers {
+    /// The headers of an IP packet behind at most two VLAN tags.
+    pub fn locate(frame: &[u8]) -> Option<Self> {
+        let is_tag =
+            |at| matches!(be16(frame, at), Some(ether_type::VLAN | ether_type::SERVICE_VLAN));
+        let type_at = (MACS_LEN..).step_by(4).take(3).find(|&at| !is_tag(at))?;
+        let ip = type_at + 2;
+        let (packet, _) = LaxIpSlice::from_slice(frame.get(ip..)?).ok()?;
+        let l3 = match (be16(frame, type_at)?, &packet) {
+            (ether_type::IPV4, LaxIpSlice::Ipv4(_)) => L3::Ipv4,
+            (ether_type::IPV6, LaxIpSlice::Ipv6(_)) => L3::Ipv6,
+            _ => return None,
+        };
+        let payload = packet.payload();
+        let bytes = payload.payload;
+        let l4 = match payload.ip_number {
+            _ if payload.fragmented => None,
+            IpNumber::TCP => {
+                TcpHeaderSlice::from_slice(bytes).ok().map(|tcp| (L4::Tcp, tcp.slice().len()))
+            }
+            IpNumber::UDP if bytes.len() >= UdpHeader::LEN => Some((L4::Udp, UdpHeader::LEN)),
+            _ => None,
+        };
+        let transport = bytes.as_ptr().addr() - frame.as_ptr().addr();
+        Some(Self {
+            l3,
+            l4: l4.map(|(protocol, _)| protocol),
+            ip,
+            transport,
+            data: transport + l4.map_or(0, |(_, len)| len),
+            end: transport + bytes.len(),
+            truncated: payload.incomplete,
+        })
+    }
+
+    /// The source address followed by the destination address.
+    pub fn addresses(&self) -> Range<usize> {
+        match self.l3 {
+            L3::Ipv4 => self.ip + 12..self.ip + 20,
+            L3::Ipv6 => self.ip + 8..self.ip + 40,
+        }
+    }
+
+    /// What the checksum of an IPv4 header covers.
+    pub fn ipv4_header(&self, frame: &[u8]) -> Range<usize> {
+        self.ip..self.ip + 4 * usize::from(frame[self.ip] & 0xf)
+    }
+}
+
+/// The customer VLAN tag that follows the addresses, if there is one.
+pub(crate) fn vlan_tci(frame: &[u8]) -> Option<u16> {
+    be16(frame, ETHERNET_LEN).filter(|_| be16(frame, MACS_LEN) == Some(ether_type::VLAN))
+}
+
+#[inline]
+pub(crate) fn be16(bytes: &[u8], at: usize) -> Option<u16> {
+    bytes.get(at..)?.first_chunk().copied().map(u16::from_be_bytes)
+}
+
+pub(crate) fn set_be16(bytes: &mut [u8], at: usize, value: u16) {
+    bytes[at..at + 2].copy_from_slice(&value.to_be_bytes());
+}

@@ -1,0 +1,56 @@
+//! Packets that outlive their sender's turn.
+
+use cxemu_pcie::DmaError;
+
+use crate::{Packet, Payload, RoceHeader, Train, ecn, offload};
+
+/// A [`Packet`] that was copied to be kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OwnedPacket {
+    /// The header and packet count of a train.
+    train: Option<(RoceHeader, u32)>,
+    /// The train's payload, or the whole frame.
+    bytes: Vec<u8>,
+}
+
+impl OwnedPacket {
+    /// Copies `packet`, which fails if its payload is not in the sender's memory.
+    pub fn new(packet: &Packet) -> Result<Self, DmaError> {
+        Self::default().reuse_for(packet)
+    }
+
+    /// Like [`Self::new`], with this packet's buffer.
+    pub fn reuse_for(self, packet: &Packet) -> Result<Self, DmaError> {
+        let (train, payload) = match *packet {
+            Packet::Roce(train) => (Some((train.header, train.count)), train.payload),
+            Packet::Frame(frame) => (None, Payload::Bytes(frame)),
+        };
+        let mut bytes = self.bytes;
+        bytes.clear();
+        payload.append_to(&mut bytes)?;
+        Ok(Self { train, bytes })
+    }
+
+    /// The packet, to be sent or received.
+    #[inline]
+    pub fn packet(&self) -> Packet<'_> {
+        match self.train {
+            Some((header, count)) => {
+                Packet::Roce(Train { header, count, payload: Payload::Bytes(&self.bytes) })
+            }
+            None => Packet::Frame(&self.bytes),
+        }
+    }
+
+    /// Sets the congestion mark of an ECN-capable packet, and says whether it was one.
+    pub fn mark_congestion(&mut self) -> bool {
+        let Some((header, _)) = &mut self.train else {
+            return offload::mark_congestion(&mut self.bytes);
+        };
+        let capable = header.route.traffic_class & ecn::MARKED != 0;
+        if capable {
+            header.route.traffic_class |= ecn::MARKED;
+        }
+        capable
+    }
+}

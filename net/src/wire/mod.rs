@@ -1,0 +1,3 @@
+//! RoCE v2 packets as bytes.
+
+mod encode;
