@@ -1,1 +1,3 @@
 //! The data path: queues, memory keys and the RoCE transport.
+
+pub mod congestion;
