@@ -142,7 +142,7 @@ layouts! {
         group_id: FlowGroupId = 0xc0, 32;
     }
 
-    FlowContext = mlx5_ifc_flow_context_bits[0x1780] {
+    FlowContext = mlx5_ifc_flow_context_bits[0x1800] {
         group_id: FlowGroupId = 0x20, 32;
         flow_tag: u32 = 0x48, 24;
         action: u16 = 0x70, 16;
@@ -161,14 +161,14 @@ layouts! {
         flow_counter_id: FlowCounterId = 0x0, 32;
     }
 
-    SetFteIn = mlx5_ifc_set_fte_in_bits[0x1980] {
+    SetFteIn = mlx5_ifc_set_fte_in_bits[0x1a00] {
         other_vport: bool = 0x40, 1;
         table_type: FlowTableType = 0x80, 8;
         table_id: FlowTableId = 0xa8, 24;
         ignore_flow_level: bool = 0xc0, 1;
         modify_enable_mask: u8 = 0xd8, 8;
         flow_index: u32 = 0x100, 32;
-        flow_context: FlowContext = 0x200, 0x1780;
+        flow_context: FlowContext = 0x200, 0x1800;
     }
 
     DeleteFteIn = mlx5_ifc_delete_fte_in_bits[0x200] {

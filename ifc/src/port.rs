@@ -112,8 +112,8 @@ layouts! {
     PcamReg = mlx5_ifc_pcam_reg_bits[0x280] {
         feature_group: u8 = 0x8, 8;
         access_reg_group: u8 = 0x18, 8;
-        regs_5000_to_507f: PcamRegs5000To507f = 0x40, 128;
-        enhanced_features: PcamEnhancedFeatures = 0x140, 128;
+        regs_5000_to_507f in "port_access_reg_cap_mask.regs_5000_to_507f": PcamRegs5000To507f = 0x40, 128;
+        enhanced_features in "feature_cap_mask.enhanced_features": PcamEnhancedFeatures = 0x140, 128;
     }
 
     SetNodeIn = mlx5_ifc_set_node_in_bits[0x200] {
