@@ -3,7 +3,7 @@
 use crate::Tally;
 use cxemu_ifc::FlowCounterId;
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 /// The ids of counters that are allocated one at a time.
@@ -133,5 +133,11 @@ impl FlowCounters {
     /// The first id and the length of each allocation.
     pub fn allocations(&self) -> impl Iterator<Item = (FlowCounterId, u32)> {
         self.blocks.iter().map(|(&first, block)| (FlowCounterId(first), block.len))
+    }
+
+    /// Every single counter, and those of a bulk that have counted, in order.
+    pub(crate) fn listed(&self) -> BTreeSet<FlowCounterId> {
+        let singles = self.allocations().filter(|&(_, len)| len == 1).map(|(id, _)| id);
+        singles.chain(self.tallies.keys().copied()).collect()
     }
 }

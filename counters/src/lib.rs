@@ -1,13 +1,19 @@
 //! Every counter of the card, with its width, wrap and clearing.
 //!
-//! The data path records each event once. Everything that a user reads is derived from that record.
+//! The data path records each event once. Everything that a user reads is derived from that record,
+//! as [`table`] declares.
 
 mod flows;
+mod names;
+mod replies;
 mod sets;
+pub mod table;
 mod traffic;
 
 pub use flows::{FlowCounterError, FlowCounters};
-pub use sets::{QCounter, QCounterSets, SetError, SetRef, SetRole};
+pub use names::NameError;
+pub use replies::Reply;
+pub use sets::{QCounter, QCounterSets, SetError, SetInfo, SetRef, SetRole};
 pub use traffic::{Cast, Frames, Tally};
 
 use std::time::Duration;
@@ -29,7 +35,6 @@ pub enum Counter {
     LinkDownEventsPhy,
     TxDiscardsPhy,
     TxErrorsPhy,
-    RxDiscardsPhy,
     RxOversizePktsPhy,
     RxUndersizePktsPhy,
     /// A frame damaged on the cable. It shows as a CRC, a symbol and a PCS symbol error.
@@ -46,6 +51,8 @@ pub struct Counters {
     events: [u64; <Counter as strum::EnumCount>::COUNT],
     port: PortTraffic,
     vport: VportTraffic,
+    /// What clearing and presetting have added to each of [`table::entries`], modulo 2^64.
+    adjustments: Vec<u64>,
 }
 
 impl Default for Counters {
@@ -63,6 +70,7 @@ impl Counters {
             events: [0; _],
             port: PortTraffic::default(),
             vport: VportTraffic::default(),
+            adjustments: vec![0; table::entries().len()],
         }
     }
 

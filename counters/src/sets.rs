@@ -78,17 +78,18 @@ pub enum SetError {
     NotOwner,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Allocation {
-    uid: u16,
-    role: SetRole,
+/// Who has a set, and for what.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SetInfo {
+    pub uid: u16,
+    pub role: SetRole,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Slot {
     /// Rises when the set is freed, which strands every reference to it.
     generation: u32,
-    allocation: Option<Allocation>,
+    allocation: Option<SetInfo>,
     values: [u32; QCounter::COUNT],
 }
 
@@ -124,9 +125,13 @@ impl QCounterSets {
         let id = (1..=self.limit)
             .find(|&id| self.slots[usize::from(id)].allocation.is_none())
             .ok_or(SetError::Exhausted)?;
-        let role = if matches!(uid, 0 | SHARED_UID) { SetRole::Unused } else { SetRole::Private };
+        let role = match uid {
+            0 => SetRole::Unused,
+            SHARED_UID => SetRole::Rdma,
+            _ => SetRole::Private,
+        };
         let slot = &mut self.slots[usize::from(id)];
-        slot.allocation = Some(Allocation { uid, role });
+        slot.allocation = Some(SetInfo { uid, role });
         slot.values = [0; _];
         Ok(CounterSetId(id.into()))
     }
@@ -161,7 +166,7 @@ impl QCounterSets {
         }
     }
 
-    fn find(&self, id: CounterSetId) -> Option<(SetRef, Allocation)> {
+    fn find(&self, id: CounterSetId) -> Option<(SetRef, SetInfo)> {
         let id = u8::try_from(id.0).ok()?;
         let slot = &self.slots[usize::from(id)];
         Some((SetRef { id, generation: slot.generation }, slot.allocation?))
@@ -214,6 +219,32 @@ impl QCounterSets {
     pub fn clear(&mut self, set: SetRef) {
         if let Some(slot) = self.live(set) {
             slot.values = [0; _];
+        }
+    }
+
+    /// Every allocated set.
+    pub fn iter(&self) -> impl Iterator<Item = (SetRef, SetInfo)> {
+        (1..=self.limit).filter_map(|id| self.find(CounterSetId(id.into())))
+    }
+
+    fn with_role(&self, role: SetRole) -> impl Iterator<Item = SetRef> {
+        self.iter().filter(move |(_, info)| info.role == role).map(|(set, _)| set)
+    }
+
+    /// A counter summed as the driver sums it: over the sets of a role, freed RDMA sets included.
+    pub(crate) fn total(&self, role: SetRole, counter: QCounter) -> u64 {
+        let freed = if role == SetRole::Rdma { self.history[counter as usize] } else { 0 };
+        freed + self.with_role(role).map(|set| u64::from(self.value(set, counter))).sum::<u64>()
+    }
+
+    /// The set that queues of a role count into unless they are bound to another.
+    pub(crate) fn default_for(&self, role: SetRole) -> Option<SetRef> {
+        self.with_role(role).find(|set| role != SetRole::Rdma || self.default_id == Some(set.id))
+    }
+
+    pub(crate) fn preset(&mut self, set: SetRef, counter: QCounter, value: u32) {
+        if let Some(slot) = self.live(set) {
+            slot.values[counter as usize] = value;
         }
     }
 }

@@ -54,6 +54,12 @@ impl Tally {
         self.bytes = self.bytes.wrapping_add(bytes);
     }
 
+    pub(crate) fn sum<'a>(tallies: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        tallies.into_iter().for_each(|tally| sum.add(tally.packets, tally.bytes));
+        sum
+    }
+
     #[inline]
     fn add_frames(&mut self, count: u32, len: usize) {
         self.add(count.into(), u64::from(count).wrapping_mul(len as u64));
@@ -108,18 +114,41 @@ impl PortTraffic {
     }
 }
 
-/// Frames of the function. Tallies are Ethernet then RDMA, each by cast.
+/// What the vport counts apart.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Class {
+    Unicast,
+    Multicast,
+    Broadcast,
+    RdmaUnicast,
+    RdmaMulticast,
+}
+
+impl Class {
+    #[inline]
+    fn of(frames: Frames) -> Self {
+        match (frames.rdma, frames.cast) {
+            (false, Cast::Unicast) => Self::Unicast,
+            (false, Cast::Multicast) => Self::Multicast,
+            (false, Cast::Broadcast) => Self::Broadcast,
+            (true, Cast::Unicast) => Self::RdmaUnicast,
+            (true, _) => Self::RdmaMulticast,
+        }
+    }
+}
+
+/// Frames of the function, by [`Class`].
 #[derive(Clone, Debug, Default)]
 pub(crate) struct VportTraffic {
-    pub sent: [[Tally; 3]; 2],
-    pub received: [[Tally; 3]; 2],
+    pub sent: [Tally; 5],
+    pub received: [Tally; 5],
     pub looped: Tally,
 }
 
 impl VportTraffic {
     #[inline]
     pub fn send(&mut self, frames: Frames) {
-        self.sent[usize::from(frames.rdma)][frames.cast as usize]
+        self.sent[Class::of(frames) as usize]
             .add_frames(frames.count, frames.cable_len() - FCS_LEN);
     }
 
@@ -127,7 +156,7 @@ impl VportTraffic {
     pub fn receive(&mut self, frames: Frames) {
         // Real cards count the FCS here for Ethernet, and nowhere else at the vport.
         let len = frames.cable_len() - if frames.rdma { FCS_LEN } else { 0 };
-        self.received[usize::from(frames.rdma)][frames.cast as usize].add_frames(frames.count, len);
+        self.received[Class::of(frames) as usize].add_frames(frames.count, len);
     }
 
     #[inline]

@@ -26,12 +26,14 @@ macro_rules! layout_modules {
 
 layout_modules! {
     capabilities,
+    counters,
     device,
     entries,
     ethernet,
     flow,
     function,
     port,
+    port_counters,
     queues,
     rdma,
 }
