@@ -23,7 +23,7 @@ use traffic::{PortTraffic, VportTraffic};
 pub const DEFAULT_SET_LIMIT: usize = 128;
 
 /// An event of the function or its port, named after the counter that shows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount, strum::VariantArray)]
 pub enum Counter {
     NpCnpSent,
     NpEcnMarkedRocePackets,
