@@ -38,8 +38,10 @@ pub struct GuestOptions {
     /// Stop with status 124 after this long, boot included
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
-    /// Stop with status 124 if the guest takes this long to boot, or freezes for as long
-    /// [default: 180]
+    /// Stop with status 124 if the command has not started after this long [default: 180]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    boot_timeout: Option<Duration>,
+    /// Stop with status 124 if the whole guest freezes for this long [default: 60]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     hang_timeout: Option<Duration>,
     /// Add a word to the kernel's command line; repeatable
@@ -64,6 +66,7 @@ impl GuestOptions {
             cpus: self.cpus,
             memory: self.memory.unwrap_or(default.memory),
             timeout: self.timeout,
+            boot_timeout: self.boot_timeout.unwrap_or(default.boot_timeout),
             hang_timeout: self.hang_timeout.unwrap_or(default.hang_timeout),
             qemu: self.qemu,
             // Unlike the program's path, this stays valid when a rebuild replaces the file.

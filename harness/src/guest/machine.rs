@@ -23,10 +23,12 @@ const KERNEL_ARGUMENTS: &[&str] = &[
     // An oops ends the run at once, instead of leaving it to hang on a lock.
     "oops=panic",
     "panic=-1",
+    // A busy host must not make the guest distrust its timers.
+    "no_timer_check",
+    "tsc=reliable",
     // These cost an emulated CPU much time, and a throw-away guest gains nothing by them.
     "mitigations=off",
     "nokaslr",
-    "no_timer_check",
     "cryptomgr.notests",
     "init_on_alloc=0",
     "audit=0",

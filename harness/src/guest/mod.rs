@@ -63,7 +63,9 @@ pub struct Guest {
     pub memory: u64,
     /// The time limit for boot and command together.
     pub timeout: Option<Duration>,
-    /// How long the guest may take to boot, or stay without a sign of life.
+    /// The time limit for the boot alone.
+    pub boot_timeout: Duration,
+    /// How long the booted guest may stay without a sign of life.
     pub hang_timeout: Duration,
     /// The host's folder in which the command works.
     pub folder: PathBuf,
@@ -84,7 +86,8 @@ impl Default for Guest {
             memory: 2 << 30,
             timeout: None,
             // The driver itself waits two minutes for firmware that does not start.
-            hang_timeout: Duration::from_secs(180),
+            boot_timeout: Duration::from_secs(180),
+            hang_timeout: Duration::from_secs(60),
             folder: ".".into(),
             qemu: None,
             cxemu: None,

@@ -59,7 +59,7 @@ impl Outcome {
             Ending::TimedOut(limit) => Some(format!("timed out after {limit:?} (--timeout)")),
             Ending::HungInBoot(limit) => Some(format!(
                 "the guest hung while booting: the command had not started after {limit:?} \
-                 (--hang-timeout)"
+                 (--boot-timeout)"
             )),
             Ending::Hung(limit) => {
                 Some(format!("the guest hung: no sign of life for {limit:?} (--hang-timeout)"))

@@ -72,6 +72,8 @@ pub(super) struct Session<'a> {
     guest: &'a Guest,
     monitor: &'a Monitor,
     qemu: Process,
+    /// Kept open, since QEMU drops the unread data of a socket that hangs up.
+    _stdin: UnixStream,
     requests: UnixStream,
     reports: Receiver<Report>,
     console: JoinHandle<io::Result<KernelLog>>,
@@ -100,11 +102,12 @@ impl<'a> Session<'a> {
             lines(status).filter_map(|line| Report::parse(&line)).try_for_each(|r| sender.send(r))
         });
         serial.status.set_write_timeout(Some(POLL))?;
-        streams::feed(streams.stdin, serial.stdin);
+        streams::feed(streams.stdin, serial.stdin.try_clone()?);
         Ok(Self {
             guest,
             monitor,
             qemu,
+            _stdin: serial.stdin,
             requests: serial.status,
             reports,
             console: thread::spawn(move || read_console(serial.console, log_file)),
@@ -214,11 +217,14 @@ impl<'a> Session<'a> {
         if let Some(limit) = self.guest.timeout.filter(|&limit| elapsed >= limit) {
             return Some(Ending::TimedOut(limit));
         }
-        let limit = self.guest.hang_timeout;
-        (self.silence >= limit).then_some(match self.phase {
-            Phase::Booting => Ending::HungInBoot(limit),
-            _ => Ending::Hung(limit),
-        })
+        let Guest { boot_timeout, hang_timeout, .. } = *self.guest;
+        match self.phase {
+            Phase::Booting if self.silence >= boot_timeout => {
+                Some(Ending::HungInBoot(boot_timeout))
+            }
+            Phase::Booting => None,
+            _ => (self.silence >= hang_timeout).then_some(Ending::Hung(hang_timeout)),
+        }
     }
 
     fn qemu_ended(&mut self) -> Result<Ending> {

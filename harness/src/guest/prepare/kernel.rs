@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
-use super::FORMAT;
 use super::debian::{Request, SUITE, Tree, UNPACK_STEPS, begin};
 use super::image::{LAYER, STATUS, files_ending};
 use super::tools::Tools;
+use super::{FORMAT, bzimage};
 use crate::guest::{Cache, process};
 
 /// Stands in for what installs a kernel on a real machine, which would be fetched for nothing.
@@ -72,7 +72,7 @@ impl Kernel {
     }
 
     pub(in crate::guest) fn prepare(self, cache: &Cache, tools: &Tools) -> Result<KernelFiles> {
-        let recipe = [FORMAT, SUITE, &format!("{EARLY_MODULES:?} {HOT_FOLDERS:?}")];
+        let recipe = [FORMAT, SUITE, "vmlinux", &format!("{EARLY_MODULES:?} {HOT_FOLDERS:?}")];
         let build = |scratch: &Path, output: &Path| {
             let bar = cache.monitor.progress(&format!("the {self} kernel"), UNPACK_STEPS + 2)?;
             let tree = self.request(&["linux-image-amd64"]).unpack(cache, scratch, &bar)?;
@@ -85,7 +85,7 @@ impl Kernel {
             begin(&bar, "indexing modules");
             builder.index_modules()?;
             builder.copy_early_modules(&files.early_modules())?;
-            fs::rename(builder.image()?, files.image())?;
+            builder.unpack_image(&files.image())?;
             fs::write(output.join("release"), &*release)?;
             fs::write(output.join(STATUS), tree.status()?)?;
 
@@ -127,7 +127,7 @@ impl KernelFiles {
     }
 
     pub fn image(&self) -> PathBuf {
-        self.0.join("vmlinuz")
+        self.0.join("vmlinux")
     }
 
     /// The layer of the root file system that holds all modules.
@@ -155,12 +155,19 @@ impl Builder<'_> {
         self.tree.join("usr/lib/modules").join(self.release)
     }
 
-    fn image(&self) -> Result<PathBuf> {
+    /// QEMU boots the bare ELF file too, which spares an emulated CPU two seconds of unpacking.
+    fn unpack_image(&self, vmlinux: &Path) -> Result<()> {
         let in_boot = self.tree.join(format!("boot/vmlinuz-{}", self.release));
-        match [self.modules().join("vmlinuz"), in_boot].into_iter().find(|path| path.is_file()) {
-            Some(image) => Ok(image),
-            None => bail!("the packages of kernel {} hold no vmlinuz", self.release),
-        }
+        let places = [self.modules().join("vmlinuz"), in_boot];
+        let path = places.iter().find(|path| path.is_file());
+        let path = path.context("the kernel's packages hold no vmlinuz")?;
+        let image = fs::read(path)?;
+        let payload = bzimage::payload(&image).context("the kernel's vmlinuz is no bzImage")?;
+        fs::write(self.scratch.join("vmlinux.zst"), payload)?;
+        fs::remove_file(path)?;
+        let mut zstd = self.tools.command(self.scratch, "usr/bin/zstd")?;
+        zstd.args(["--decompress", "vmlinux.zst", "-o"]).arg(vmlinux);
+        process::run("zstd", zstd, &self.cache.monitor).map(drop)
     }
 
     fn index_modules(&self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Builds the cache's entries from Debian's packages, with no privilege.
 
+mod bzimage;
 mod debian;
 pub(super) mod image;
 pub(super) mod kernel;

@@ -10,7 +10,7 @@ use super::FORMAT;
 use super::debian::{Request, SUITE, Tree, UNPACK_STEPS};
 use crate::guest::{Cache, Monitor, process};
 
-const PACKAGES: &[&str] = &["busybox-static", "erofs-utils", "kmod"];
+const PACKAGES: &[&str] = &["busybox-static", "erofs-utils", "kmod", "zstd"];
 
 pub struct Tools(Tree);
 

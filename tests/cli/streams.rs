@@ -1,0 +1,97 @@
+//! Arguments, folders and standard streams reach the command unchanged.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::process::{Command, Stdio};
+
+use cxemu_harness::guest::Kernel;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tempfile::TempDir;
+
+use crate::support::{CXEMU, assert_ends, guest, start, text};
+
+#[test]
+fn bytes_arguments_and_paths_survive() {
+    let mut data = vec![0; 8_000_001];
+    StdRng::seed_from_u64(1).fill_bytes(&mut data);
+    let arguments: [&[u8]; 7] =
+        [b"", b"two words", b"a,b=c", b"'\"\\$HOME`x`*", b"line\nbreak\r", b"\xff\xfe", b"--help"];
+    let script = r#"
+        printf '%s\0' "$PWD" "$@" > arguments
+        sleep 1000 &
+        tee copy
+        printf '\r\n\0' > /dev/stderr
+        cat input >&2
+        exit 42
+    "#;
+    for kernel in Kernel::ALL {
+        let parent = TempDir::new().unwrap();
+        let name = OsStr::from_bytes(b"a, b: 'c' \xff");
+        let folder = parent.path().canonicalize().unwrap().join(name);
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join("input"), &data).unwrap();
+
+        let mut command = guest(&["--kernel", &kernel.to_string()], script);
+        command.arg("bash").args(arguments.map(OsStr::from_bytes)).current_dir(&folder);
+        let output = command.stdin(File::open(folder.join("input")).unwrap()).output().unwrap();
+
+        assert_ends(&output, 42, &[]);
+        assert!(output.stdout == data, "stdout differs");
+        let own = output.stderr.strip_suffix(&[b"\r\n\0", &data[..]].concat()[..]);
+        let own = text(own.expect("stderr differs"));
+        assert!(own.lines().all(|line| line.contains("prepar")), "{own}");
+        assert!(fs::read(folder.join("copy")).unwrap() == data, "the written file differs");
+        let expected = [&[folder.as_os_str().as_bytes()], &arguments[..], &[b""]].concat();
+        assert_eq!(fs::read(folder.join("arguments")).unwrap(), expected.join(&0));
+    }
+}
+
+#[test]
+fn a_slow_reader_loses_nothing_and_a_closed_one_stops_the_writer() {
+    let script = "head -c 300000 /dev/zero >&2 & yes || status=$?; wait; exit $status";
+    let (mut child, line) = start(guest(&[], script));
+    assert_eq!(line, "y\n");
+    drop(child.stdout.take());
+    // The command ends meanwhile, with part of its output still on the way.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(128 + 13), "SIGPIPE should end `yes`");
+    assert_eq!(output.stderr.iter().filter(|&&byte| byte == 0).count(), 300_000);
+}
+
+#[test]
+fn a_full_disk_is_an_error() {
+    let output = guest(&[], "echo lost").stdout(File::create("/dev/full").unwrap()).output();
+    assert_ends(&output.unwrap(), 125, &["stdout", "No space left"]);
+}
+
+#[test]
+fn a_terminal_gets_an_interactive_shell() {
+    // script(1) gives cxemu a terminal, and passes on what we type.
+    let session = r#"stty rows 31 cols 97; before=$(stty -g); "$CXEMU" run --timeout 200; status=$?
+        [ "$before" = "$(stty -g)" ] && echo "restored after $status""#;
+    let mut script = Command::new("script");
+    script.args(["--quiet", "--command", session, "/dev/null"]);
+    script.envs([("CXEMU", CXEMU), ("SHELL", "/bin/sh")]);
+    let mut child = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut keyboard, mut screen) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+    let mut exchange = |keys: &str, answer: &str| {
+        keyboard.write_all(keys.as_bytes()).unwrap();
+        let mut seen = Vec::new();
+        while !seen.ends_with(answer.as_bytes()) {
+            let mut byte = [0];
+            let ended = screen.read(&mut byte).unwrap() == 0;
+            assert!(!ended, "no `{answer}` in: {}", text(&seen));
+            seen.extend(byte);
+        }
+    };
+    exchange("", "root@cxemu:");
+    exchange("stty size\r", "31 97");
+    exchange("sh -c 'echo $((6 * 7))asleep; exec sleep 1000'\r", "42asleep");
+    exchange("\x03", "root@cxemu:");
+    exchange("exit $?\r", "restored after 130");
+    assert!(child.wait().unwrap().success());
+}

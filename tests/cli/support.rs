@@ -1,0 +1,87 @@
+//! Starts `cxemu`, and looks at what it leaves behind.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+pub const CXEMU: &str = env!("CARGO_BIN_EXE_cxemu");
+
+pub fn cxemu(arguments: &[&str]) -> Command {
+    let mut command = Command::new(CXEMU);
+    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// Runs `script` in a guest. It has no card, which these checks do not need.
+pub fn guest(options: &[&str], script: &str) -> Command {
+    let mut command = cxemu(&["run"]);
+    command.args(options).args(["--", "bash", "-euc", script]);
+    command
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// Checks the exit status, and that standard error names each cause.
+#[track_caller]
+pub fn assert_ends(output: &Output, status: i32, causes: &[&str]) {
+    let stderr = text(&output.stderr);
+    assert_eq!(output.status.code(), Some(status), "{stderr}");
+    for cause in causes {
+        assert!(stderr.contains(cause), "no `{cause}` in: {stderr}");
+    }
+}
+
+/// Starts the command, and returns once it has printed its first line.
+pub fn start(mut command: Command) -> (Child, String) {
+    let mut child = command.spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    if line.is_empty() {
+        panic!("it ended early: {}", text(&child.wait_with_output().unwrap().stderr));
+    }
+    (child, line)
+}
+
+pub fn send(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid.try_into().unwrap()).unwrap(), signal).unwrap();
+}
+
+pub fn descendants(pid: u32) -> Vec<u32> {
+    let ids = list(Path::new("/proc"));
+    let ids = ids.iter().filter_map(|path| path.file_name()?.to_str()?.parse().ok());
+    ids.filter(|&id| status_field(id, "PPid") == Some(pid.to_string()))
+        .flat_map(|child| [vec![child], descendants(child)].concat())
+        .collect()
+}
+
+/// The QEMU that `cxemu` started.
+pub fn qemu_of(cxemu: &Child) -> u32 {
+    let arguments = |pid| text(&fs::read(format!("/proc/{pid}/cmdline")).unwrap());
+    descendants(cxemu.id()).into_iter().find(|&pid| arguments(pid).contains("-initrd")).unwrap()
+}
+
+fn status_field(pid: u32, name: &str) -> Option<String> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| Some(line.strip_prefix(name)?[1..].trim().to_owned()))
+}
+
+/// Waits for the processes to end. A zombie has, though a container may never reap it.
+#[track_caller]
+pub fn assert_gone(processes: &[u32]) {
+    let lives = |&pid: &u32| status_field(pid, "State").is_some_and(|s| !s.starts_with('Z'));
+    let start = Instant::now();
+    while let Some(pid) = processes.iter().find(|pid| lives(pid)) {
+        assert!(start.elapsed() < Duration::from_secs(30), "process {pid} lives on");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn list(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
+}
