@@ -178,6 +178,7 @@ layouts! {
         flow_index: u32 = 0x100, 32;
     }
 
+    /// The card advertises every field declared here.
     FlowTableFieldsSupported = mlx5_ifc_flow_table_fields_supported_bits[0x80] {
         outer_dmac: bool = 0x0, 1;
         outer_smac: bool = 0x1, 1;

@@ -16,6 +16,17 @@ pub trait Layout: FromBytes + IntoBytes + Immutable + KnownLayout + Copy + Defau
         layout.as_mut_bytes()[..len].copy_from_slice(&bytes[..len]);
         layout
     }
+
+    /// The structure with ones in every declared field.
+    fn all_declared() -> Self {
+        let mut layout = Self::default();
+        for field in Self::DESCRIPTION.fields {
+            for bit in field.offset..field.offset + field.width {
+                true.write(layout.as_mut_bytes(), bit, 1);
+            }
+        }
+        layout
+    }
 }
 
 /// What a [`Layout`] declares.

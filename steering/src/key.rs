@@ -36,16 +36,9 @@ impl Key {
 
     /// Ones in every field that a packet fills.
     pub(crate) fn supported() -> FteMatchParam {
-        fn ones<T: Layout>() -> T {
-            let mut layout = T::default();
-            for field in T::DESCRIPTION.fields {
-                for bit in field.offset..field.offset + field.width {
-                    layout.as_mut_bytes()[bit / 8] |= 0x80 >> (bit % 8);
-                }
-            }
-            layout
-        }
-        FteMatchParam::default().with_outer_headers(ones()).with_misc_parameters(ones())
+        FteMatchParam::default()
+            .with_outer_headers(Layout::all_declared())
+            .with_misc_parameters(Layout::all_declared())
     }
 
     /// The key as words, in the host's byte order.
