@@ -19,7 +19,7 @@ codes! {
 
 bitflags::bitflags! {
     /// `action`: what an entry does with a packet.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct FlowActions: u16 {
         const ALLOW = 1 << 0;
         const DROP = 1 << 1;

@@ -3,9 +3,10 @@
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-use cxemu_ifc::FlowTableType;
+use cxemu_ifc::{FlowCounterId, FlowTableType, Qpn};
 use cxemu_net::Packet;
 use cxemu_steering::Verdict;
+use rand::prelude::*;
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/engine/card.rs"]
@@ -14,22 +15,33 @@ use card::*;
 
 const RDMA_RX: FlowTableType = FlowTableType::RDMA_RX;
 
-/// One rule for each QP, as `rdma statistic qp bind` makes them.
+/// One entry for each QP, as `rdma statistic qp bind` makes them. Packets go to the busy QPs
+/// in a random order. The entries share a counter, or each has its own.
 fn exact_match(criterion: &mut Criterion) {
     let mut benches = criterion.benchmark_group("exact match");
-    for rules in [10, 100_000] {
-        let mut card = Card::new();
-        let (table, rule) = (card.root(RDMA_RX, 0, None), count(card.counter()));
-        let group = card.group(table, 0..=rules, &to_qp(ALL_QPS)).unwrap();
-        for qp in 0..rules {
-            card.add(table, group, qp, &to_qp(qp), &rule).unwrap();
-        }
-        // With every rule busy in turn, the table no longer fits the processor's cache.
-        for (name, busy) in [("ten rules busy", 10), ("every rule busy", rules)] {
-            let mut qps = (0..rules).step_by((rules / busy) as usize).cycle();
-            benches.bench_function(BenchmarkId::new(name, rules), |bencher| {
+    for (name, busy, counter_each) in [
+        ("ten busy", 10, true),
+        ("all busy, one counter", usize::MAX, false),
+        ("all busy, a counter each", usize::MAX, true),
+    ] {
+        for entries in [10, 100_000] {
+            let mut card = Card::new();
+            let table = card.root(RDMA_RX, 0, None);
+            let group = card.group(table, 0..=entries, &to_qp(ALL_QPS)).unwrap();
+            let counters = card.counters.flows.allocate(entries.next_power_of_two()).unwrap();
+            for qp in 0..entries {
+                let counter = FlowCounterId(counters.0 + if counter_each { qp } else { 0 });
+                card.add(table, group, qp, &to_qp(qp), &count(counter)).unwrap();
+            }
+            let mut qps: Vec<_> = (0..entries).collect();
+            qps.shuffle(&mut StdRng::seed_from_u64(1));
+            qps.truncate(busy);
+            let mut qps = qps.iter().copied().cycle();
+            let mut packet = train(write_to(0), 1, &[]);
+            benches.bench_function(BenchmarkId::new(name, entries), |bencher| {
                 bencher.iter(|| {
-                    let packet = train(write_to(qps.next().unwrap()), 1, &[]);
+                    let Packet::Roce(train) = &mut packet else { unreachable!() };
+                    train.header.destination = Qpn(qps.next().unwrap());
                     assert!(matches!(card.steer(RDMA_RX, black_box(&packet)), Verdict::Allow));
                 });
             });

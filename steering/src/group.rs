@@ -1,39 +1,32 @@
 //! Entries that share a mask, found by one hash lookup.
 
-use std::collections::BTreeMap;
-use std::collections::hash_map::Entry as Slot;
-use std::mem;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use cxemu_ifc::{FteMatchParam, FteMatchSetLyr24, Layout};
-use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use crate::index::Index;
 use crate::key::{Key, WORDS};
-use crate::{Error, Result, Rule};
+use crate::rule_pool::RuleId;
+use crate::{Error, Result};
 
 /// The words of a key in which a group's mask has bits, masked.
 type Value = SmallVec<[u32; 4]>;
-
-#[derive(Debug)]
-struct Entry {
-    index: u32,
-    rule: Rule,
-}
 
 /// Entries that share a mask.
 #[derive(Debug)]
 pub(crate) struct Group {
     pub(crate) indices: RangeInclusive<u32>,
+    mask: Box<FteMatchParam>,
     /// The position and bits of each word of the mask that is not zero.
     words: Vec<(usize, u32)>,
-    /// For each value, its entry with the lowest index.
-    winners: HashMap<Value, Entry>,
-    /// Entries that repeat the value of one with a lower index, as the driver's may.
-    shadowed: BTreeMap<(Value, u32), Rule>,
-    values: BTreeMap<u32, Value>,
-    mask: Box<FteMatchParam>,
+    entries: BTreeMap<u32, (Value, RuleId)>,
+    /// The entries by value. The driver may give several the same one.
+    by_value: BTreeSet<(Value, u32)>,
+    /// For each value, the rule of its entry with the lowest index.
+    winners: Index,
 }
 
 fn is_within(value: &FteMatchParam, mask: &FteMatchParam) -> bool {
@@ -60,82 +53,78 @@ impl Group {
         if !is_within(mask, &SUPPORTED) {
             return Err(Error::UnsupportedField);
         }
-        let words = Key::from(mask).words().into_iter().enumerate();
+        let words = (*Key::from(mask).words()).into_iter().enumerate();
+        let words: Vec<_> = words.filter(|&(_, bits)| bits != 0).collect();
         Ok(Self {
             indices,
-            words: words.filter(|&(_, bits)| bits != 0).collect(),
-            winners: HashMap::default(),
-            shadowed: BTreeMap::new(),
-            values: BTreeMap::new(),
             mask: Box::new(*mask),
+            entries: BTreeMap::new(),
+            by_value: BTreeSet::new(),
+            winners: Index::new(words.len()),
+            words,
         })
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.values.len()
+        self.entries.len()
     }
 
     #[inline(always)]
-    fn select<'a>(&self, key: &[u32; WORDS], buffer: &'a mut [u32; WORDS]) -> &'a [u32] {
-        for (selected, &(position, bits)) in buffer.iter_mut().zip(&self.words) {
-            *selected = key[position] & bits;
-        }
-        &buffer[..self.words.len()]
+    fn select(&self, key: &[u32; WORDS]) -> impl Iterator<Item = u32> + Clone {
+        self.words.iter().map(|&(position, bits)| key[position] & bits)
     }
 
     /// The rule of the first entry that matches `key`.
     #[inline]
-    pub(crate) fn find(&self, key: &[u32; WORDS], buffer: &mut [u32; WORDS]) -> Option<&Rule> {
-        self.winners.get(self.select(key, buffer)).map(|entry| &entry.rule)
+    pub(crate) fn find(&self, key: &[u32; WORDS]) -> Option<RuleId> {
+        self.winners.get(self.select(key)).map(RuleId)
     }
 
-    pub(crate) fn rule_mut(&mut self, index: u32) -> Result<&mut Rule> {
-        let value = self.values.get(&index).ok_or(Error::NoEntry)?;
-        match self.winners.get_mut(value) {
-            Some(winner) if winner.index == index => Ok(&mut winner.rule),
-            _ => self.shadowed.get_mut(&(value.clone(), index)).ok_or(Error::NoEntry),
-        }
+    pub(crate) fn rule(&self, index: u32) -> Result<RuleId> {
+        self.entries.get(&index).map(|&(_, rule)| rule).ok_or(Error::NoEntry)
     }
 
-    pub(crate) fn insert(&mut self, index: u32, value: &FteMatchParam, rule: Rule) -> Result<()> {
+    /// Checks that [`Self::insert`] may be called.
+    pub(crate) fn check(&self, index: u32, value: &FteMatchParam) -> Result<()> {
         if !self.indices.contains(&index) {
-            return Err(Error::IndexOutsideGroup);
+            Err(Error::IndexOutsideGroup)
+        } else if !is_within(value, &self.mask) {
+            Err(Error::ValueOutsideMask)
+        } else if self.entries.contains_key(&index) {
+            Err(Error::EntryExists)
+        } else {
+            Ok(())
         }
-        if !is_within(value, &self.mask) {
-            return Err(Error::ValueOutsideMask);
-        }
-        if self.values.contains_key(&index) {
-            return Err(Error::EntryExists);
-        }
-        let value = Value::from_slice(self.select(&Key::from(value).words(), &mut [0; WORDS]));
-        self.values.insert(index, value.clone());
-        let mut entry = Entry { index, rule };
-        match self.winners.entry(value) {
-            Slot::Vacant(slot) => _ = slot.insert(entry),
-            Slot::Occupied(mut winner) => {
-                if index < winner.get().index {
-                    mem::swap(winner.get_mut(), &mut entry);
-                }
-                self.shadowed.insert((winner.key().clone(), entry.index), entry.rule);
-            }
-        }
+    }
+
+    pub(crate) fn insert(&mut self, index: u32, value: &FteMatchParam, rule: RuleId) {
+        let value: Value = self.select(Key::from(value).words()).collect();
+        self.entries.insert(index, (value.clone(), rule));
+        self.by_value.insert((value.clone(), index));
+        self.elect(&value);
+    }
+
+    pub(crate) fn replace(&mut self, index: u32, new: RuleId) -> Result<()> {
+        let (value, rule) = self.entries.get_mut(&index).ok_or(Error::NoEntry)?;
+        *rule = new;
+        let value = value.clone();
+        self.elect(&value);
         Ok(())
     }
 
-    pub(crate) fn remove(&mut self, index: u32) -> Result<Rule> {
-        let value = self.values.remove(&index).ok_or(Error::NoEntry)?;
-        if let Some(rule) = self.shadowed.remove(&(value.clone(), index)) {
-            return Ok(rule);
+    pub(crate) fn remove(&mut self, index: u32) -> Result<RuleId> {
+        let (value, rule) = self.entries.remove(&index).ok_or(Error::NoEntry)?;
+        self.by_value.remove(&(value.clone(), index));
+        self.elect(&value);
+        Ok(rule)
+    }
+
+    /// Brings the winner of `value` up to date.
+    fn elect(&mut self, value: &Value) {
+        let first = self.by_value.range((value.clone(), 0)..=(value.clone(), u32::MAX)).next();
+        match first.and_then(|(_, index)| self.entries.get(index)) {
+            Some((_, rule)) => self.winners.insert(value, rule.0),
+            None => self.winners.remove(value),
         }
-        let heirs = (value.clone(), index)..=(value.clone(), u32::MAX);
-        let removed = match self.shadowed.extract_if(heirs, |_, _| true).next() {
-            Some(((_, index), rule)) => self.winners.insert(value, Entry { index, rule }),
-            None => self.winners.remove(&value),
-        };
-        // Otherwise groups filled and emptied in turn would each keep their peak memory.
-        if self.winners.capacity() > 8 * self.winners.len().max(8) {
-            self.winners.shrink_to(2 * self.winners.len());
-        }
-        removed.map(|entry| entry.rule).ok_or(Error::NoEntry)
     }
 }

@@ -14,24 +14,22 @@ pub(crate) const WORDS: usize = size_of::<Key>() / 4;
 
 /// The first two sections of the match parameters. A field that a packet lacks is zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoBytes, Immutable)]
-#[repr(C)]
+#[repr(C, align(4))]
 pub(crate) struct Key {
     outer: FteMatchSetLyr24,
     misc: FteMatchSetMisc,
 }
 
 impl Key {
-    /// The fields of a packet that queue `source` sent.
-    #[inline]
-    pub(crate) fn of(packet: &Packet, source: Qpn) -> Self {
-        let mut key = Self::default();
-        key.misc.set_source_sqn(source);
-        key.set_macs(packet.source(), packet.destination());
+    /// Fills an empty key with the fields of a packet that queue `source` sent.
+    #[inline(always)]
+    pub(crate) fn fill(&mut self, packet: &Packet, source: Qpn) {
+        self.misc.set_source_sqn(source);
+        self.set_macs(packet.source(), packet.destination());
         match packet {
-            Packet::Roce(train) => key.set_roce(&train.header),
-            Packet::Frame(bytes) => key.parse(bytes),
+            Packet::Roce(train) => self.set_roce(&train.header),
+            Packet::Frame(bytes) => self.parse(bytes),
         }
-        key
     }
 
     /// Ones in every field that a packet fills.
@@ -43,8 +41,8 @@ impl Key {
 
     /// The key as words, in the host's byte order.
     #[inline]
-    pub(crate) fn words(self) -> [u32; WORDS] {
-        zerocopy::transmute!(self)
+    pub(crate) fn words(&self) -> &[u32; WORDS] {
+        zerocopy::transmute_ref!(self)
     }
 
     #[inline(always)]

@@ -6,9 +6,11 @@
 
 mod error;
 mod group;
+mod index;
 mod key;
 mod references;
 mod rule;
+mod rule_pool;
 mod table;
 mod tables;
 mod walk;

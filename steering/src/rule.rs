@@ -14,7 +14,7 @@ pub enum Target {
 }
 
 /// What an entry does with the packets that it matches.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Rule {
     pub actions: FlowActions,
     /// What the receive CQE reports. Zero keeps the tag of an earlier table.

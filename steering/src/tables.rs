@@ -9,6 +9,7 @@ use slab::Slab;
 
 use crate::group::Group;
 use crate::references::References;
+use crate::rule_pool::{RuleId, RulePool};
 use crate::{Error, Result, Rule, Table, TableRef, Target, limits};
 
 /// What each type of table has to itself.
@@ -25,6 +26,7 @@ struct Domain {
 pub struct Steering {
     tables: Slab<Table>,
     domains: [Domain; 4],
+    pub(crate) rules: RulePool,
     references: References,
 }
 
@@ -131,11 +133,12 @@ impl Steering {
         counters: &mut FlowCounters,
     ) -> Result<()> {
         self.check_rule(table, rule, counters)?;
-        let (table, domain) = self.open(table)?;
+        let (found, domain) = self.open(table)?;
+        found.group_mut(group)?.check(index, value)?;
         check_room(domain.entries, limits::LOG_ENTRIES)?;
-        table.group_mut(group)?.insert(index, value, rule.clone())?;
         domain.entries += 1;
-        self.hold(rule, counters);
+        let rule = self.hold(rule, counters);
+        self.group_at(table, index)?.insert(index, value, rule);
         Ok(())
     }
 
@@ -148,11 +151,12 @@ impl Steering {
         new: &Rule,
         counters: &mut FlowCounters,
     ) -> Result<()> {
-        let rule = self.rule_mut(table, index)?.modified(parts, new);
+        let old = self.group_at(table, index)?.rule(index)?;
+        let rule = self.rules.get(old).modified(parts, new);
         self.check_rule(table, &rule, counters)?;
-        self.hold(&rule, counters);
-        let old = mem::replace(self.rule_mut(table, index)?, rule);
-        self.release(&old, counters);
+        let rule = self.hold(&rule, counters);
+        self.group_at(table, index)?.replace(index, rule)?;
+        self.release(old, counters);
         Ok(())
     }
 
@@ -166,7 +170,7 @@ impl Steering {
         let (table, domain) = self.open(table)?;
         let rule = table.group_at(index).ok_or(Error::NoEntry)?.remove(index)?;
         domain.entries -= 1;
-        self.release(&rule, counters);
+        self.release(rule, counters);
         Ok(())
     }
 
@@ -201,16 +205,18 @@ impl Steering {
         Ok((&mut self.tables[table.id.0 as usize], &mut self.domains[domain_index(table.kind)?]))
     }
 
-    fn rule_mut(&mut self, table: TableRef, index: u32) -> Result<&mut Rule> {
-        self.open(table)?.0.group_at(index).ok_or(Error::NoEntry)?.rule_mut(index)
+    fn group_at(&mut self, table: TableRef, index: u32) -> Result<&mut Group> {
+        self.open(table)?.0.group_at(index).ok_or(Error::NoEntry)
     }
 
-    fn hold(&mut self, rule: &Rule, counters: &mut FlowCounters) {
+    fn hold(&mut self, rule: &Rule, counters: &mut FlowCounters) -> RuleId {
         self.references.hold(rule.destinations());
         rule.counters().for_each(|id| counters.hold(id));
+        self.rules.hold(rule)
     }
 
-    fn release(&mut self, rule: &Rule, counters: &mut FlowCounters) {
+    fn release(&mut self, rule: RuleId, counters: &mut FlowCounters) {
+        let rule = self.rules.release(rule);
         self.references.release(rule.destinations());
         rule.counters().for_each(|id| counters.release(id));
     }

@@ -5,7 +5,7 @@ use cxemu_ifc::{FlowActions, FlowTableId, FlowTableType, Qpn, Tirn};
 use cxemu_net::Packet;
 use smallvec::SmallVec;
 
-use crate::key::{Key, WORDS};
+use crate::key::Key;
 use crate::{Steering, Target};
 
 /// What the tables decide for a packet.
@@ -54,17 +54,17 @@ impl Steering {
         source: Qpn,
         counters: &mut Counters,
     ) -> Verdict {
-        let key = Key::of(packet, source).words();
-        let mut buffer = [0; WORDS];
+        let mut key = Key::default();
+        key.fill(packet, source);
         let (mut tirs, mut flow_tag) = (SmallVec::new(), 0);
         let mut verdict = Verdict::Miss;
         let mut next = Some(root);
         while let Some(table) = next.take().and_then(|id| self.get(id)) {
-            let Some(rule) = table.groups.iter().find_map(|group| group.find(&key, &mut buffer))
-            else {
+            let Some(rule) = table.groups.iter().find_map(|group| group.find(key.words())) else {
                 next = table.miss;
                 continue;
             };
+            let rule = self.rules.get(rule);
             for &target in &rule.targets {
                 match target {
                     Target::Tir(tir) => tirs.push(tir),
