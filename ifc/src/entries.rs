@@ -14,7 +14,7 @@ layouts! {
         index in "opmod_idx_opcode": u16 = 0x8, 16;
         opcode in "opmod_idx_opcode": WqeOpcode = 0x18, 8;
         qpn in "qpn_ds": Qpn = 0x20, 24;
-        segments in "qpn_ds": u8 = 0x3a, 6;
+        segments in "qpn_ds": u8 = 0x38, 8;
         fence in "fm_ce_se": u8 = 0x58, 3;
         signalled in "fm_ce_se": bool = 0x5c, 1;
         solicited in "fm_ce_se": bool = 0x5e, 1;
@@ -95,7 +95,7 @@ layouts! {
         rss_hash_type: u8 = 0x80, 8;
         check_sum: u16 = 0xa0, 16;
         grh in "flags_rqpn": u8 = 0xc2, 2;
-        priority in "flags_rqpn": u8 = 0xc4, 4;
+        roce_l3_type in "flags_rqpn": u8 = 0xc6, 2;
         source_qpn in "flags_rqpn": Qpn = 0xc8, 24;
         l4_ok in "hds_ip_ext": bool = 0xe5, 1;
         l3_ok in "hds_ip_ext": bool = 0xe6, 1;
@@ -111,6 +111,7 @@ layouts! {
         timestamp_l: u32 = 0x1a0, 32;
         wqe_opcode in "sop_drop_qpn": WqeOpcode = 0x1c0, 8;
         qpn in "sop_drop_qpn": Qpn = 0x1c8, 24;
+        flow_tag in "sop_drop_qpn": u32 = 0x1c8, 24;
         wqe_counter: u16 = 0x1e0, 16;
         opcode in "op_own": CqeOpcode = 0x1f8, 4;
         solicited in "op_own": bool = 0x1fe, 1;

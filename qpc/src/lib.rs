@@ -1,3 +1,105 @@
-//! The data path: queues, memory keys and the RoCE transport.
+//! The data path: work, completion and event queues, memory keys and the RoCE transport.
+//!
+//! It does no I/O. [`DataPath::transmit`] gives the queues their turns and returns packets,
+//! [`DataPath::receive`] takes packets, and both act on guest memory.
 
+mod addresses;
+mod burst;
 pub mod congestion;
+mod cq;
+mod eq;
+mod ethernet;
+mod failure;
+mod flush;
+mod keys;
+pub mod limits;
+mod qp;
+mod receive_queue;
+mod ring;
+mod schedule;
+mod segments;
+mod send_queue;
+mod table;
+mod umr;
+mod vport;
+
+use cxemu_counters::Counters;
+use cxemu_ifc::{Cqn, Pdn, Qpn, Rqtn, Srqn, Tirc, Tirn, Tisc, Tisn};
+use cxemu_net::{Mac, Port, Time};
+use cxemu_pcie::GuestMemory;
+use cxemu_steering::Steering;
+
+pub use addresses::{Addresses, Gid};
+pub use burst::{Burst, Outgoing};
+pub use cq::{Cq, CqError};
+pub use eq::{Eq, Events};
+pub use ethernet::{Rq, Rqt, Sq};
+pub use keys::{Keys, Mkey, TooManyTranslations};
+pub use qp::{Qp, Transition, TransitionError};
+pub use receive_queue::{Owner, ReceiveQueue, ReceiveRing, Srq, XrcTarget};
+pub use ring::{Buffer, Ring};
+pub use schedule::{Queue, QueueKind};
+pub use send_queue::SendQueue;
+pub use table::{Table, TableError};
+pub use vport::{Egress, Origin};
+
+/// Numbers below this are reserved on a real card, and QP 0 and 1 are special to the drivers.
+const FIRST_QPN: u32 = 0x100;
+
+/// Everything of one function that traffic touches. The firmware creates and destroys its objects.
+pub struct DataPath {
+    pub memory: GuestMemory,
+    /// The time of the access, command or packet in hand.
+    pub now: Time,
+    /// The function's own Ethernet address.
+    pub mac: Mac,
+    pub port: Port,
+    pub counters: Counters,
+    pub congestion: congestion::Parameters,
+    pub steering: Steering,
+    pub addresses: Addresses,
+    /// Datagrams dropped for their Q_Key.
+    pub q_key_violations: u16,
+    pub events: Events,
+    pub keys: Keys,
+    pub pds: Table<Pdn, ()>,
+    pub cqs: Table<Cqn, Cq>,
+    pub srqs: Table<Srqn, Srq>,
+    pub queues: Table<Qpn, Queue>,
+    pub rqts: Table<Rqtn, Rqt>,
+    pub tirs: Table<Tirn, Tirc>,
+    pub tises: Table<Tisn, Tisc>,
+    schedule: schedule::Schedule,
+}
+
+impl DataPath {
+    /// A function with no objects.
+    pub fn new(mac: Mac, counters: Counters, congestion: congestion::Parameters) -> Self {
+        Self {
+            memory: GuestMemory::default(),
+            now: Time::default(),
+            mac,
+            port: Port::default(),
+            counters,
+            congestion,
+            steering: Steering::default(),
+            addresses: Addresses::default(),
+            q_key_violations: 0,
+            events: Events::default(),
+            keys: Keys::default(),
+            pds: Table::new(1..1 << limits::LOG_DOMAINS),
+            cqs: Table::new(1..1 << limits::LOG_CQS),
+            srqs: Table::new(1..1 << limits::LOG_SRQS),
+            queues: Table::new(FIRST_QPN..1 << limits::LOG_QPS),
+            rqts: Table::new(1..1 << limits::LOG_INTERFACES),
+            tirs: Table::new(1..1 << limits::LOG_INTERFACES),
+            tises: Table::new(1..1 << limits::LOG_INTERFACES),
+            schedule: schedule::Schedule::default(),
+        }
+    }
+
+    /// Whether a TIR has this number.
+    pub fn has_tir(&self, tirn: Tirn) -> bool {
+        self.tirs.contains(tirn)
+    }
+}

@@ -1,0 +1,149 @@
+//! The packets that a function sends in one turn.
+
+use std::ops::Range;
+
+use cxemu_ifc::Qpn;
+use cxemu_net::{Packet, Payload, RoceHeader, Span, Train};
+use cxemu_pcie::{Direction, GuestMemory};
+
+use crate::DataPath;
+use crate::keys::{KeyError, Use};
+use crate::segments::Segments;
+use crate::send_queue::WqeBytes;
+
+/// What a WQE costs of a turn beyond its bytes, so that small and empty ones also end it.
+const WQE_COST: usize = 512;
+
+#[derive(Debug)]
+enum Entry {
+    Roce { header: RoceHeader, count: u32, spans: Range<usize>, len: usize },
+    Frame(Range<usize>),
+}
+
+/// A packet and the queue that sent it.
+#[derive(Clone, Copy, Debug)]
+pub struct Outgoing<'a> {
+    pub packet: Packet<'a>,
+    pub source: Qpn,
+}
+
+/// One turn's packets. Its buffers are reused, so sending allocates nothing.
+#[derive(Debug)]
+pub struct Burst {
+    memory: GuestMemory,
+    entries: Vec<(Qpn, Entry)>,
+    spans: Vec<Span>,
+    frames: Vec<u8>,
+    /// The bytes that may still be sent.
+    room: usize,
+    /// The priorities that may not be sent, as bits.
+    paused: u8,
+    /// Whether the queue whose turn it is met a paused priority.
+    pub(crate) blocked: bool,
+    pub(crate) wqe: Box<WqeBytes>,
+    /// Where an Ethernet frame is put together.
+    pub(crate) scratch: Vec<u8>,
+}
+
+impl Default for Burst {
+    fn default() -> Self {
+        Self {
+            memory: GuestMemory::default(),
+            entries: Vec::new(),
+            spans: Vec::new(),
+            frames: Vec::new(),
+            room: 0,
+            paused: 0,
+            blocked: false,
+            wqe: Box::new([0; _]),
+            scratch: Vec::new(),
+        }
+    }
+}
+
+impl Burst {
+    /// The packets, in the order sent.
+    #[inline]
+    pub fn packets(&self) -> impl Iterator<Item = Outgoing<'_>> {
+        self.entries.iter().map(|(source, entry)| {
+            let packet = match entry {
+                Entry::Frame(bytes) => Packet::Frame(&self.frames[bytes.clone()]),
+                Entry::Roce { header, count, spans, len } => {
+                    let (memory, spans) = (&self.memory, &self.spans[spans.clone()]);
+                    let payload = Payload::Guest { memory, spans, skip: 0, len: *len };
+                    Packet::Roce(Train { header: *header, count: *count, payload })
+                }
+            };
+            Outgoing { packet, source: *source }
+        })
+    }
+
+    /// Drops the packets, and with them the hold on the sender's memory.
+    pub fn clear(&mut self) {
+        self.start(&GuestMemory::default(), 0, 0);
+    }
+
+    pub(crate) fn start(&mut self, memory: &GuestMemory, room: usize, paused: u8) {
+        self.memory = memory.clone();
+        self.entries.clear();
+        self.spans.clear();
+        self.frames.clear();
+        (self.room, self.paused) = (room, paused);
+    }
+
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        self.room
+    }
+
+    /// Charges the turn for a WQE that moves `bytes` and sends none of them.
+    #[inline]
+    pub(crate) fn charge(&mut self, bytes: usize) {
+        self.room = self.room.saturating_sub(WQE_COST + bytes);
+    }
+
+    /// Whether `priority` may be sent. If not, the queue that asks waits for the pause to end.
+    #[inline]
+    pub(crate) fn admits(&mut self, priority: u8) -> bool {
+        let paused = self.paused >> (priority & 7) & 1 != 0;
+        self.blocked |= paused;
+        !paused
+    }
+
+    /// Adds a packet that has no payload.
+    #[inline]
+    pub(crate) fn push_header(&mut self, source: Qpn, header: RoceHeader) {
+        self.entries.push((source, Entry::Roce { header, count: 1, spans: 0..0, len: 0 }));
+    }
+
+    /// Adds `count` packets that share the `bytes` of `segments`, and returns their size.
+    #[inline]
+    pub(crate) fn push_train(
+        &mut self,
+        path: &DataPath,
+        user: Use,
+        header: RoceHeader,
+        count: u32,
+        segments: &Segments,
+        bytes: Range<usize>,
+    ) -> Result<usize, KeyError> {
+        let (first, len) = (self.spans.len(), bytes.len());
+        segments.walk(&path.keys, user, bytes.start, len, |span| {
+            self.spans.push(span);
+            path.memory.check(span.address, span.len, Direction::Read)
+        })?;
+        let spans = first..self.spans.len();
+        self.entries.push((user.qpn, Entry::Roce { header, count, spans, len }));
+        let size = len + header.frame_len(0) * count as usize;
+        self.room = self.room.saturating_sub(size);
+        Ok(size)
+    }
+
+    /// Adds a copy of an Ethernet frame.
+    pub(crate) fn push_frame(&mut self, source: Qpn, frame: &[u8]) {
+        let start = self.frames.len();
+        self.frames.extend_from_slice(frame);
+        self.entries.push((source, Entry::Frame(start..self.frames.len())));
+        self.room = self.room.saturating_sub(frame.len());
+    }
+}

@@ -1,0 +1,122 @@
+//! Event queues and the interrupts that they raise.
+
+use std::collections::VecDeque;
+
+use cxemu_ifc::{Eqc, Eqe, Eqn, EventType};
+use cxemu_pcie::GuestMemory;
+
+use crate::{Ring, Table, TableError, limits};
+
+const COUNTER_MASK: u32 = 0xff_ffff;
+/// Doorbells arrive late, so a queue can look full when it is not. This many events wait.
+const BACKLOG: usize = 1 << 16;
+/// How many events are kept for a trace that is not collecting them.
+const RECENT: usize = 1024;
+
+/// An event queue.
+#[derive(Debug)]
+pub struct Eq {
+    context: Eqc,
+    ring: Ring,
+    /// The asynchronous event types that come here, as bits.
+    subscribed: u64,
+    producer: u32,
+    consumer: u32,
+    armed: bool,
+    backlog: VecDeque<Eqe>,
+}
+
+impl Eq {
+    /// An empty queue that takes the event types whose bits are set in `subscribed`.
+    pub fn new(context: Eqc, ring: Ring, subscribed: u64) -> Self {
+        let backlog = VecDeque::new();
+        Self { context, ring, subscribed, producer: 0, consumer: 0, armed: true, backlog }
+    }
+
+    /// The context, with its live counters.
+    pub fn query(&self) -> Eqc {
+        self.context.with_producer_counter(self.producer).with_consumer_counter(self.consumer)
+    }
+
+    fn takes(&self, event: EventType) -> bool {
+        self.subscribed.checked_shr(event.0.into()).is_some_and(|bits| bits & 1 != 0)
+    }
+
+    fn unconsumed(&self) -> u32 {
+        self.producer.wrapping_sub(self.consumer) & COUNTER_MASK
+    }
+
+    /// Writes waiting events while there is room, and returns the vector to raise, as a bit.
+    fn drain(&mut self, memory: &GuestMemory) -> u64 {
+        while self.unconsumed() < self.ring.entries()
+            && let Some(eqe) = self.backlog.pop_front()
+        {
+            let entry = eqe.with_owner_bit(self.ring.owner(self.producer));
+            if memory.publish(self.ring.span(self.producer, 0).address, &entry).is_ok() {
+                self.producer = self.producer.wrapping_add(1);
+            }
+        }
+        if !self.armed || self.unconsumed() == 0 {
+            return 0;
+        }
+        self.armed = false;
+        1u64.checked_shl(self.context.intr().into()).unwrap_or(0)
+    }
+}
+
+/// A function's event queues.
+#[derive(Debug)]
+pub struct Events {
+    pub queues: Table<Eqn, Eq>,
+    raised: u64,
+    recent: VecDeque<(Eqn, Eqe)>,
+}
+
+impl Default for Events {
+    fn default() -> Self {
+        Self { queues: Table::new(1..1 << limits::LOG_EQS), raised: 0, recent: VecDeque::new() }
+    }
+}
+
+impl Events {
+    /// The queue that takes events of this type.
+    pub fn subscriber(&self, event: EventType) -> Option<Eqn> {
+        self.queues.iter().find(|(_, eq)| eq.takes(event)).map(|(eqn, _)| eqn)
+    }
+
+    /// Posts an event to one queue.
+    pub fn post(&mut self, memory: &GuestMemory, eqn: Eqn, eqe: Eqe) {
+        if let Some(eq) = self.queues.get_mut(eqn).filter(|eq| eq.backlog.len() < BACKLOG) {
+            eq.backlog.push_back(eqe);
+            self.raised |= eq.drain(memory);
+        }
+    }
+
+    /// Posts an asynchronous event to the queue that subscribes to it, if any does.
+    pub fn announce(&mut self, memory: &GuestMemory, eqe: Eqe) {
+        let Some(eqn) = self.subscriber(eqe.event_type()) else { return };
+        self.post(memory, eqn, eqe);
+        if self.recent.len() < RECENT {
+            self.recent.push_back((eqn, eqe));
+        }
+    }
+
+    /// Takes a doorbell: the queue in the top byte and its consumer index below.
+    pub fn ring(&mut self, memory: &GuestMemory, doorbell: u32, arm: bool) -> Result<(), TableError> {
+        let eq = self.queues.get_mut(Eqn(doorbell >> 24)).ok_or(TableError::Missing)?;
+        eq.consumer = doorbell & COUNTER_MASK;
+        eq.armed |= arm;
+        self.raised |= eq.drain(memory);
+        Ok(())
+    }
+
+    /// The MSI-X vectors raised since the last call, as bits.
+    pub fn take_interrupts(&mut self) -> u64 {
+        std::mem::take(&mut self.raised)
+    }
+
+    /// The asynchronous events announced since the last call.
+    pub fn take_recent(&mut self) -> impl Iterator<Item = (Eqn, Eqe)> {
+        self.recent.drain(..)
+    }
+}

@@ -1,0 +1,106 @@
+//! From steering's choice of TIRs to a receive queue.
+
+use cxemu_counters::Counter;
+use cxemu_ifc::{Cqe, FlowTableType, Qpn, Tirc};
+use cxemu_net::offload::{self, Inspection, L3, L4};
+use cxemu_net::{Mac, Packet};
+use cxemu_steering::Verdict;
+
+use super::rq::Arrival;
+use crate::{DataPath, Origin, QueueKind};
+
+/// `disp_type` of a TIR that leads to a table of queues.
+const INDIRECT: u8 = 1;
+const TOEPLITZ: u8 = 2;
+
+/// A table of receive queues, among which a hash chooses.
+#[derive(Debug)]
+pub struct Rqt {
+    pub capacity: u16,
+    pub queues: Vec<Qpn>,
+}
+
+/// The hash of the fields that a TIR selects, and the completion's code for those fields.
+fn hash(tir: &Tirc, headers: &Inspection<'_>) -> (u32, u8) {
+    let selector = tir.rx_hash_field_selector_outer();
+    let l3 = if selector.l3_prot_type() { L3::Ipv6 } else { L3::Ipv4 };
+    let l4 = if selector.l4_prot_type() { L4::Udp } else { L4::Tcp };
+    let addresses = if headers.l3 == Some(l3) { headers.addresses } else { &[] };
+    let ports = if headers.l4 == Some(l4) { headers.ports } else { &[] };
+    let (source, destination) = addresses.split_at(addresses.len() / 2);
+    let (source_port, destination_port) = ports.split_at(ports.len() / 2);
+    let mut fields = [source, destination, source_port, destination_port];
+    for (bit, field) in fields.iter_mut().enumerate() {
+        if selector.selected_fields() >> bit & 1 == 0 {
+            *field = &[];
+        }
+    }
+    let l3_code = if fields[0].is_empty() && fields[1].is_empty() { 0 } else { 1 + u8::from(l3 == L3::Ipv6) };
+    let l4_code = if fields[2].is_empty() && fields[3].is_empty() { 0 } else { 1 + u8::from(l4 == L4::Udp) };
+    // A symmetric hash takes the XOR of the two ends in the place of each.
+    let other_end = |place: usize| if tir.rx_hash_symmetric() { fields[place ^ 1] } else { &[] };
+    let input = (0..fields.len()).flat_map(|place| {
+        let other = other_end(place).iter().chain(std::iter::repeat(&0));
+        fields[place].iter().zip(other).map(|(byte, other)| byte ^ other)
+    });
+    let value = match tir.rx_hash_fn() {
+        0 => return (0, 0),
+        TOEPLITZ => offload::toeplitz(&tir.rx_hash_toeplitz_key(), input),
+        _ => input.fold(0, |sum, byte| sum ^ byte).reverse_bits().into(),
+    };
+    (value, l4_code << 6 | l3_code << 2)
+}
+
+impl DataPath {
+    /// Whether `tir` takes a frame to `to` that this function's queue `source` sent.
+    fn takes_looped(&self, tir: &Tirc, source: Qpn, to: Mac) -> bool {
+        let tis = match self.queues.get(source).map(|queue| &queue.kind) {
+            Some(QueueKind::Sq(sq)) => self.tises.get(sq.tisn()),
+            _ => None,
+        };
+        // Despite the field's name, the drivers set a bit to allow a domain its own frames.
+        let allowed = tir.self_lb_block() >> u8::from(to.is_group()) & 1 != 0;
+        allowed || tis.is_none_or(|tis| tis.transport_domain() != tir.transport_domain())
+    }
+
+    /// Whether any TIR would take a frame that this function sends.
+    pub(crate) fn loops_frames_back(&self, source: Qpn, to: Mac) -> bool {
+        self.tirs.iter().any(|(_, tir)| self.takes_looped(tir, source, to))
+    }
+
+    pub(crate) fn receive_frame(&mut self, frame: &[u8], origin: Origin) {
+        let packet = Packet::Frame(frame);
+        let (tirs, flow_tag) =
+            match self.steering.steer(FlowTableType::NIC_RX, &packet, Qpn(0), &mut self.counters) {
+                Verdict::Forward { tirs, flow_tag } => (tirs, flow_tag),
+                Verdict::Drop => return,
+                Verdict::Miss | Verdict::Allow => {
+                    return self.counters.add(Counter::RxSteerMissedPackets, 1);
+                }
+            };
+        let headers = offload::inspect(frame);
+        for tirn in tirs {
+            let Some(tir) = self.tirs.get(tirn) else { continue };
+            if let Origin::Loopback(source) = origin
+                && !self.takes_looped(tir, source, packet.destination())
+            {
+                continue;
+            }
+            let (hash, hash_type) = hash(tir, &headers);
+            let rqn = match tir.disp_type() {
+                INDIRECT => self.rqts.get(tir.indirect_table()).and_then(|Rqt { queues, .. }| {
+                    queues.get((hash as usize).checked_rem(queues.len())?).copied()
+                }),
+                _ => Some(tir.inline_rqn()),
+            };
+            let cqe = Cqe::default().with_rss_hash_result(hash).with_rss_hash_type(hash_type);
+            let arrival = Arrival { frame, headers: &headers, cqe: cqe.with_flow_tag(flow_tag) };
+            let Some(rqn) = rqn else { continue };
+            self.with_queue(rqn, |queue, path| {
+                if let QueueKind::Rq(rq) = queue {
+                    rq.receive(path, arrival);
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! The card's limits, as base-two logarithms where the name says so. They are a real card's.
+
+pub const LOG_QPS: u8 = 17;
+pub const LOG_QUEUE_ENTRIES: u8 = 15;
+pub const LOG_CQS: u8 = 24;
+pub const LOG_CQ_ENTRIES: u8 = 22;
+pub const LOG_EQS: u8 = 7;
+pub const LOG_EQ_ENTRIES: u8 = 22;
+pub const LOG_KEYS: u8 = 24;
+pub const LOG_KLMS: u8 = 16;
+pub const LOG_DOMAINS: u8 = 23;
+pub const LOG_SRQS: u8 = 23;
+pub const LOG_MESSAGE: u8 = 30;
+pub const LOG_READS: u8 = 4;
+pub const LOG_MULTICAST_GROUPS: u8 = 21;
+pub const LOG_INTERFACES: u8 = 19;
+pub const LOG_RQT_ENTRIES: u8 = 11;
+pub const LOG_LSO: u8 = 18;
+pub const QPS_PER_MULTICAST_GROUP: u32 = 240;
+pub const SEND_WQE_BYTES: u16 = 1024;
+pub const RECEIVE_WQE_BYTES: u16 = 512;
+pub const GIDS: u16 = 256;
+pub const VECTORS: u16 = 64;
+/// How many keys deep an indirect key may lead.
+pub const INDIRECTION: u8 = 4;
+/// The bytes of translations that all keys of a function may hold: 512 GiB in 4 KiB pages.
+pub const TRANSLATION_BYTES: usize = 1 << 30;

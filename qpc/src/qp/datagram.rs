@@ -1,0 +1,80 @@
+//! Unreliable datagrams, for UD QPs and the GSI QP.
+
+use cxemu_counters::QCounter;
+use cxemu_ifc::{AddressVector, CqeOpcode, Qpn, ServiceType};
+use cxemu_net::{Mac, Operation, Payload, RoceHeader, Train};
+
+use super::Qp;
+use super::work::Wqe;
+use crate::addresses::Destination;
+use crate::{DataPath, Origin};
+
+/// A Q_Key with this bit stands for the sending QP's own.
+const OWN_Q_KEY: u32 = 1 << 31;
+const DEFAULT_P_KEY: u32 = 0xffff;
+
+impl Qp {
+    /// The headers of a datagram, if its source GID exists.
+    pub(super) fn datagram_header(
+        &self,
+        path: &DataPath,
+        wqe: &Wqe,
+        vector: &AddressVector,
+        immediate: Option<u32>,
+    ) -> Option<RoceHeader> {
+        let route = path.addresses.route(Destination {
+            gid_index: vector.gid_index(),
+            mac: Mac(vector.rmac()),
+            address: vector.rgid().into(),
+            dscp: vector.tclass() >> 2,
+            hop_limit: vector.hop_limit(),
+            flow_label: vector.flow_label(),
+            source_port: vector.udp_sport(),
+            priority: vector.eth_prio(),
+        })?;
+        let context = &self.context;
+        let q_key = if vector.q_key() & OWN_Q_KEY == 0 { vector.q_key() } else { context.q_key() };
+        let source = match context.deth_sqpn() {
+            _ if context.st() == ServiceType::GSI => Qpn::GSI,
+            Qpn(0) => self.qpn,
+            stated => stated,
+        };
+        let operation = Operation::Datagram { q_key, source, immediate };
+        let (destination, solicited) = (vector.qpn(), wqe.control.solicited());
+        Some(RoceHeader { destination, solicited, ..self.header(route, operation, wqe.psn) })
+    }
+
+    pub(super) fn receive_datagram(&mut self, path: &mut DataPath, train: &Train<'_>, origin: Origin) {
+        let (header, payload) = (&train.header, train.payload);
+        let Operation::Datagram { q_key, source, immediate } = header.operation else { return };
+        let own_multicast = header.destination == Qpn::MULTICAST && origin == Origin::Loopback(self.qpn);
+        if own_multicast && self.context.block_lb_mc() {
+            return;
+        }
+        if q_key != self.context.q_key() {
+            path.q_key_violations = path.q_key_violations.saturating_add(1);
+            return;
+        }
+        let Some(wqe) = self.take_receive(path, None) else {
+            return self.count(path, QCounter::OutOfBuffer);
+        };
+        let grh = header.grh(payload.len());
+        let placed = wqe.place(path, self.qpn, grh.len(), payload);
+        if let Err(failure) = placed.and_then(|()| wqe.place(path, self.qpn, 0, Payload::Bytes(&grh))) {
+            self.fail_receive(path, &wqe, failure);
+            return self.enter_error(path, None);
+        }
+        let cqe = wqe
+            .completion(self.qpn)
+            .with_opcode(immediate.map_or(CqeOpcode::SEND, |_| CqeOpcode::SEND_IMMEDIATE))
+            .with_immediate(immediate.unwrap_or(DEFAULT_P_KEY))
+            .with_byte_cnt((grh.len() + payload.len()) as u32)
+            .with_solicited(header.solicited)
+            .with_source_qpn(source)
+            .with_grh(1)
+            .with_roce_l3_type(if header.route.is_ipv4() { 2 } else { 1 })
+            .with_vlan_stripped(header.route.vlan_tci.is_some())
+            .with_vlan_info(header.route.vlan_tci.unwrap_or(0));
+        self.complete(path, wqe.owner.cqn, cqe);
+    }
+}

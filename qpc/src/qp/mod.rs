@@ -1,0 +1,247 @@
+//! A queue pair: what its requester and responder share, and how it fails.
+
+mod congestion;
+mod context;
+mod datagram;
+mod requester;
+mod responder;
+mod responses;
+mod retire;
+mod retry;
+mod work;
+
+use cxemu_counters::{QCounter, SetRef};
+use cxemu_ifc::{Cqe, CqeOpcode, Eqe, EventType, QpState, Qpc, Qpn, ServiceType, Srqn};
+use cxemu_net::{Operation, Psn, RoceHeader, Route, Time, Train, Transport};
+
+pub use context::{Transition, TransitionError};
+
+use crate::failure::Failure;
+use crate::flush::Flush;
+use crate::keys::{Access, Use};
+use crate::receive_queue::Receive;
+use crate::{Burst, DataPath, Origin, Owner, ReceiveQueue, SendQueue};
+
+/// A queue pair of any transport.
+#[derive(Debug)]
+pub struct Qp {
+    qpn: Qpn,
+    context: Qpc,
+    /// The outer headers of a connected QP's packets.
+    route: Option<Route>,
+    counter_set: SetRef,
+    sq: Option<SendQueue>,
+    rq: ReceiveQueue,
+    requester: requester::Requester,
+    responder: responder::Responder,
+    congestion: congestion::Congestion,
+    /// Present in the error states.
+    flush: Option<Flush>,
+    /// Whether the driver, not the device, has just moved the QP to the error state.
+    stopped_by_software: bool,
+}
+
+impl Qp {
+    /// A QP in the reset state.
+    pub fn new(qpn: Qpn, context: Qpc, sq: Option<SendQueue>, rq: ReceiveQueue) -> Self {
+        Self {
+            qpn,
+            context: context.with_state(QpState::RESET),
+            route: None,
+            counter_set: SetRef::default(),
+            sq,
+            rq,
+            requester: Default::default(),
+            responder: Default::default(),
+            congestion: Default::default(),
+            flush: None,
+            stopped_by_software: false,
+        }
+    }
+
+    /// The Q counter set that the QP counts into.
+    pub fn counter_set(&self) -> SetRef {
+        self.counter_set
+    }
+
+    #[inline]
+    fn state(&self) -> QpState {
+        self.context.state()
+    }
+
+    #[inline]
+    fn transport(&self) -> Transport {
+        match self.context.st() {
+            ServiceType::UC => Transport::Uc,
+            ServiceType::UD | ServiceType::GSI => Transport::Ud,
+            ServiceType::XRC => Transport::Xrc,
+            _ => Transport::Rc,
+        }
+    }
+
+    #[inline]
+    fn is_reliable(&self) -> bool {
+        matches!(self.transport(), Transport::Rc | Transport::Xrc)
+    }
+
+    /// The base-two logarithm of the path MTU.
+    #[inline]
+    fn log_mtu(&self) -> u32 {
+        7 + u32::from(self.context.mtu())
+    }
+
+    #[inline]
+    fn mtu(&self) -> usize {
+        1 << self.log_mtu()
+    }
+
+    /// The packets that a message of `len` bytes takes.
+    #[inline]
+    fn packets_for(&self, len: usize) -> u32 {
+        ((len + self.mtu() - 1) >> self.log_mtu()).max(1) as u32
+    }
+
+    #[inline]
+    fn using(&self, access: Access) -> Use {
+        Use { pd: self.context.pd(), qpn: self.qpn, access }
+    }
+
+    #[inline]
+    fn count(&self, path: &mut DataPath, counter: QCounter) {
+        path.counters.sets.add(self.counter_set, counter);
+    }
+
+    /// The headers of a packet to the QP's peer.
+    #[inline]
+    fn header(&self, route: Route, operation: Operation, psn: Psn) -> RoceHeader {
+        RoceHeader {
+            route,
+            transport: self.transport(),
+            operation,
+            destination: self.context.remote_qpn(),
+            psn,
+            ack_request: false,
+            solicited: false,
+            xrc_srq: Srqn(0),
+        }
+    }
+
+    fn announce(&self, path: &mut DataPath, event: EventType) {
+        let eqe = Eqe::default().with_event_type(event).with_queue(self.qpn.0);
+        path.events.announce(&path.memory, eqe);
+    }
+
+    /// Takes a send doorbell.
+    pub(crate) fn ring(&mut self, now: Time) {
+        self.requester.runnable = true;
+        if let Some(flush) = &mut self.flush {
+            flush.ring(now);
+        }
+    }
+
+    /// When the QP next has something to do.
+    #[inline]
+    pub(crate) fn next_turn(&self) -> Time {
+        let paced = self.congestion.next_send();
+        let responding = if self.responder.owes_responses() { paced } else { Time::NEVER };
+        responding.min(match (&self.flush, self.state()) {
+            (Some(flush), _) => flush.next,
+            (None, QpState::RTS) => self.requester.next_turn(paced),
+            _ => Time::NEVER,
+        })
+    }
+
+    pub(crate) fn take_turn(&mut self, path: &mut DataPath, burst: &mut Burst) {
+        self.send_responses(path, burst);
+        if self.state() == QpState::RTS {
+            self.send_requests(path, burst);
+        }
+        if let Some(mut flush) = self.flush {
+            flush.run(path.now, || self.flush_send(path, burst) || self.flush_receive(path));
+            self.flush = Some(flush);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn receive(&mut self, path: &mut DataPath, train: &Train<'_>, origin: Origin) {
+        let header = &train.header;
+        if !matches!(self.state(), QpState::RTR | QpState::RTS | QpState::SQ_ERROR) {
+            return;
+        }
+        if header.transport == Transport::Cnp {
+            return self.slow_down(path);
+        }
+        if header.transport != self.transport() {
+            return;
+        }
+        if header.route.is_marked() {
+            self.notify_congestion(path, header);
+        }
+        match header.transport {
+            Transport::Ud => self.receive_datagram(path, train, origin),
+            _ if header.is_response() => self.receive_response(path, train),
+            _ => self.receive_request(path, train),
+        }
+    }
+
+    /// Stops the QP. `event` reports a cause that no completion does.
+    fn enter_error(&mut self, path: &mut DataPath, event: Option<EventType>) {
+        if self.state() == QpState::ERROR {
+            return;
+        }
+        self.context.set_state(QpState::ERROR);
+        self.flush = Some(Flush::new(path.now));
+        if let Some(event) = event {
+            self.announce(path, event);
+        }
+        if let ReceiveQueue::Shared(_) = self.rq
+            && self.transport() != Transport::Xrc
+        {
+            // The event promises that the QP will complete no more of the SRQ's WQEs.
+            self.flush_receive(path);
+            self.announce(path, EventType::SRQ_LAST_WQE);
+        }
+    }
+
+    /// Takes the next receive WQE, from `srq` if the request names one.
+    #[inline]
+    fn take_receive(&mut self, path: &mut DataPath, srq: Option<Srqn>) -> Option<Receive> {
+        let context = &self.context;
+        let owner = Owner { pd: context.pd(), cqn: context.cqn_rcv(), user_index: context.user_index() };
+        match srq {
+            Some(srqn) => ReceiveQueue::Shared(srqn).take(path, owner),
+            None => self.rq.take(path, owner),
+        }
+    }
+
+    #[inline]
+    fn complete(&mut self, path: &mut DataPath, cqn: cxemu_ifc::Cqn, cqe: Cqe) {
+        if path.complete(cqn, cqe).is_err() {
+            self.enter_error(path, Some(EventType::WQ_FATAL));
+        }
+    }
+
+    /// Completes a receive WQE in error.
+    fn fail_receive(&mut self, path: &mut DataPath, wqe: &Receive, failure: Failure) {
+        self.count(path, QCounter::RespCqeError);
+        match failure {
+            Failure::FLUSHED => self.count(path, QCounter::RespCqeFlushError),
+            Failure::TOO_LONG => self.count(path, QCounter::RespLocalLengthError),
+            _ => {}
+        }
+        let cqe = failure.report(wqe.completion(self.qpn), CqeOpcode::RESPONDER_ERROR);
+        self.complete(path, wqe.owner.cqn, cqe);
+    }
+
+    /// Flushes one receive WQE, if there is one. An SRQ's WQEs stay for its other QPs.
+    fn flush_receive(&mut self, path: &mut DataPath) -> bool {
+        if self.state() != QpState::ERROR {
+            return false;
+        }
+        let wqe = match (self.responder.receive.take(), &self.rq) {
+            (None, ReceiveQueue::Own(_)) => self.take_receive(path, None),
+            (held, _) => held,
+        };
+        wqe.inspect(|wqe| self.fail_receive(path, wqe, Failure::FLUSHED)).is_some()
+    }
+}

@@ -1,0 +1,247 @@
+//! The requester's sending half: turns WQEs into packets.
+
+use std::collections::VecDeque;
+
+use cxemu_ifc::{EventType, QpState, ServiceType};
+use cxemu_net::{Operation, Position, Psn, Remote, RoceHeader, Time, Trailer};
+
+use super::Qp;
+use super::retry::Retry;
+use super::work::{Work, Wqe};
+use crate::keys::Access;
+use crate::{Burst, DataPath};
+
+/// How many packets may be unacknowledged: 32 MiB at the largest MTU.
+const WINDOW: u32 = 8192;
+/// A long message asks for an ACK after this many packets, as the driver configures a real card.
+const ACK_INTERVAL: u32 = 256;
+/// Fence modes from this one up wait for earlier READs and atomics.
+const FULL_FENCE: u8 = 2;
+
+/// In PSN order: `unacknowledged` <= `next` <= `highest` <= `unassigned`.
+#[derive(Debug, Default)]
+pub(super) struct Requester {
+    /// Fetched and not yet completed, oldest first.
+    pub wqes: VecDeque<Wqe>,
+    /// The place in `wqes` of the WQE that holds `next`.
+    pub cursor: usize,
+    pub unacknowledged: Psn,
+    /// The next PSN to send.
+    pub next: Psn,
+    /// The PSN after the last that was ever sent.
+    pub highest: Psn,
+    /// The first PSN of the next WQE to be fetched.
+    unassigned: Psn,
+    /// READs and atomics that await their data.
+    pub reads: u8,
+    /// False while only a doorbell or an acknowledgement can let more be sent.
+    pub runnable: bool,
+    pub retry: Retry,
+}
+
+impl Requester {
+    /// Starts with nothing in flight.
+    pub fn start(&mut self, psn: Psn) {
+        let runnable = true;
+        *self = Self { unacknowledged: psn, next: psn, highest: psn, unassigned: psn, runnable, ..Self::default() };
+    }
+
+    /// Resends from the oldest unacknowledged packet.
+    pub fn go_back(&mut self) {
+        (self.cursor, self.next, self.runnable) = (0, self.unacknowledged, true);
+    }
+
+    #[inline]
+    pub fn next_turn(&self, paced: Time) -> Time {
+        let sending = if self.runnable { paced.max(self.retry.not_before) } else { Time::NEVER };
+        sending.min(self.retry.deadline)
+    }
+}
+
+/// What came of an attempt to send from a WQE.
+enum Progress {
+    Made,
+    /// The WQE waits for an acknowledgement.
+    Stalled,
+    /// The WQE waits for its priority.
+    Paused,
+}
+
+impl Qp {
+    pub(super) fn send_requests(&mut self, path: &mut DataPath, burst: &mut Burst) {
+        if !self.is_reliable() {
+            // The last turn's packets have been copied, so their buffers may be reused.
+            self.retire(path, self.requester.highest);
+        }
+        self.check_ack_timer(path);
+        let before = self.requester.next;
+        while self.state() == QpState::RTS
+            && self.requester.runnable
+            && burst.room() > 0
+            && self.congestion.next_send().max(self.requester.retry.not_before) <= path.now
+        {
+            let fetched = self.requester.cursor < self.requester.wqes.len() || self.fetch(path, burst);
+            match if fetched { self.send_next(path, burst) } else { Progress::Stalled } {
+                Progress::Made => {}
+                Progress::Stalled => self.requester.runnable = false,
+                Progress::Paused => break,
+            }
+        }
+        if self.requester.next != before {
+            if self.is_reliable() {
+                self.start_ack_timer(path.now);
+            } else {
+                self.requester.runnable = true;
+            }
+        }
+        // WQEs that need no packet may have reached the front.
+        self.retire(path, self.requester.unacknowledged);
+    }
+
+    /// Appends the next posted WQE to those in hand, if there is one.
+    #[inline]
+    pub(super) fn fetch(&mut self, path: &mut DataPath, burst: &mut Burst) -> bool {
+        let in_hand = self.requester.wqes.len();
+        let Some(sq) = self.sq.as_mut().filter(|sq| in_hand < sq.capacity()) else { return false };
+        let mut wqe = match sq.fetch(&path.memory, self.qpn, &mut burst.wqe) {
+            Ok(Some(reader)) => Wqe::parse(reader, &self.context),
+            Ok(None) => return false,
+            Err(_) => {
+                self.enter_error(path, Some(EventType::WQ_FATAL));
+                return false;
+            }
+        };
+        burst.charge(0);
+        wqe.psn = self.requester.unassigned;
+        if !matches!(wqe.work, Work::Umr(_) | Work::Done | Work::Failed(_)) {
+            wqe.packets = self.packets_for(wqe.data.len());
+        }
+        self.requester.unassigned = wqe.end();
+        self.requester.wqes.push_back(wqe);
+        true
+    }
+
+    /// Whether a WQE that has not begun must wait for earlier ones.
+    #[inline]
+    fn must_wait(&self, wqe: &Wqe) -> bool {
+        let Requester { reads, unacknowledged, next, highest, .. } = self.requester;
+        let fence = wqe.control.fence();
+        match wqe.work {
+            // An earlier WQE may have to be resent through the key that this one changes.
+            Work::Umr(_) => fence > 0 && unacknowledged != highest,
+            _ if next != highest || next != wqe.psn => false,
+            _ => {
+                (fence >= FULL_FENCE && reads > 0)
+                    || (wqe.work.awaits_data() && reads >> self.context.log_sra_max() > 0)
+            }
+        }
+    }
+
+    /// Sends the next packet, or run of packets, of the WQE at the cursor.
+    #[inline]
+    fn send_next(&mut self, path: &mut DataPath, burst: &mut Burst) -> Progress {
+        let Requester { cursor, next, highest, unacknowledged, .. } = self.requester;
+        let Some(wqe) = self.requester.wqes.get(cursor) else { return Progress::Stalled };
+        if self.must_wait(wqe) || next.since(unacknowledged) >= WINDOW {
+            return Progress::Stalled;
+        }
+        let user = self.using(Access::LocalRead);
+        let header = match &wqe.work {
+            Work::Failed(_) => return Progress::Stalled,
+            Work::Done => {
+                self.requester.cursor += 1;
+                return Progress::Made;
+            }
+            Work::Umr(umr) => {
+                let privileged = self.context.st() == ServiceType::UMR;
+                let result = umr.execute(path, user, privileged, &wqe.data);
+                burst.charge(wqe.data.len());
+                return self.settle(result.map_or_else(Work::Failed, |()| Work::Done));
+            }
+            Work::Datagram(vector, immediate) => self.datagram_header(path, wqe, vector, *immediate),
+            _ => self.request_header(wqe),
+        };
+        let Some(header) = header else {
+            // A datagram whose source GID is gone is lost like any other.
+            self.sent(wqe.end(), 1);
+            return Progress::Made;
+        };
+        if !burst.admits(header.route.priority) {
+            return Progress::Paused;
+        }
+
+        let index = next.since(wqe.psn);
+        let offset = (index as usize) << self.log_mtu();
+        let longest = self.longest_run(burst);
+        let mut push = |count: u32, len| burst.push_train(path, user, header, count, &wqe.data, offset..offset + len);
+        let outcome = if wqe.work.awaits_data() {
+            // One request stands for all the PSNs of its response.
+            push(1, 0).map(|size| (wqe.packets - index, size))
+        } else {
+            let before_ack = ACK_INTERVAL - 1 - index % ACK_INTERVAL;
+            let middles = if index == 0 { 0 } else { (wqe.packets - index - 1).min(before_ack) };
+            let mut attempt = |count: u32| {
+                let len = (wqe.data.len() - offset).min((count as usize) << self.log_mtu());
+                push(count, len).map(|size| (count, size))
+            };
+            // If part of a run cannot be read, the packets before that part still go.
+            attempt(middles.clamp(1, longest)).or_else(|_| attempt(1))
+        };
+        match outcome {
+            Ok((psns, size)) => {
+                let (end, first_read) = (wqe.end(), wqe.work.awaits_data() && next == highest);
+                self.requester.reads += u8::from(first_read);
+                self.congestion.sent(path, size);
+                self.sent(end, psns);
+                Progress::Made
+            }
+            Err(error) => self.settle(Work::Failed(error.into())),
+        }
+    }
+
+    /// Replaces the work of the WQE at the cursor by its outcome.
+    fn settle(&mut self, outcome: Work) -> Progress {
+        if let Some(wqe) = self.requester.wqes.get_mut(self.requester.cursor) {
+            wqe.work = outcome;
+        }
+        Progress::Made
+    }
+
+    /// Moves past `psns` PSNs of the WQE at the cursor, which ends at `end`.
+    #[inline]
+    fn sent(&mut self, end: Psn, psns: u32) {
+        let requester = &mut self.requester;
+        requester.next = requester.next.plus(psns);
+        if requester.highest.is_before(requester.next) {
+            requester.highest = requester.next;
+        }
+        requester.cursor += usize::from(requester.next == end);
+    }
+
+    /// The headers of the packet of `wqe` that is to be sent next.
+    #[inline]
+    fn request_header(&self, wqe: &Wqe) -> Option<RoceHeader> {
+        let psn = self.requester.next;
+        let index = psn.since(wqe.psn);
+        let ends = index + 1 == wqe.packets || wqe.work.awaits_data();
+        let position = Position::new(index == 0, ends);
+        let at_end = |trailer| if ends { trailer } else { Trailer::None };
+        let operation = match wqe.work {
+            Work::Send(trailer) => Operation::Send { position, trailer: at_end(trailer) },
+            Work::Write(remote, trailer) => Operation::Write { position, remote, trailer: at_end(trailer) },
+            Work::Atomic(remote, atomic) => Operation::Atomic { remote, atomic },
+            Work::Read(Remote { address, key, len }) => {
+                // A repeated READ asks only for what is still missing.
+                let done = index << self.log_mtu();
+                Operation::Read(Remote { address: address.wrapping_add(done.into()), key, len: len - done })
+            }
+            _ => return None,
+        };
+        Some(RoceHeader {
+            ack_request: self.is_reliable() && (ends || (index + 1).is_multiple_of(ACK_INTERVAL)),
+            solicited: ends && wqe.control.solicited(),
+            xrc_srq: wqe.xrc_srq,
+            ..self.header(self.route?, operation, psn)
+        })
+    }
+}

@@ -1,0 +1,400 @@
+//! The responder of a connected QP: checks requests and carries them out.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{Ordering, fence};
+
+use cxemu_counters::QCounter;
+use cxemu_ifc::{CqeOpcode, EventType, QpState, Srqn};
+use cxemu_net::{
+    Acknowledgement, Atomic, Operation, Position, Psn, Remote, RoceHeader, Trailer, Train, Transport,
+};
+
+use super::Qp;
+use super::responses::Response;
+use super::work::ATOMIC_SIZE;
+use crate::failure::Failure;
+use crate::keys::{Access, KeyError, Use};
+use crate::receive_queue::Receive;
+use crate::segments::Segments;
+use crate::{DataPath, limits};
+
+/// The message whose next packet is awaited.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Message {
+    #[default]
+    None,
+    Send { done: usize },
+    Write { remote: Remote, done: usize },
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Responder {
+    pub expected: Psn,
+    /// Messages completed, modulo 2^24.
+    pub msn: u32,
+    message: Message,
+    /// The WQE that the message in progress fills. UC keeps it when it drops a message.
+    pub receive: Option<Receive>,
+    /// Whether `expected` has been NAKed, after which later packets are dropped in silence.
+    awaiting_resend: bool,
+    established: bool,
+    /// Responses that must leave in order, behind a READ's.
+    pub responses: VecDeque<Response>,
+    /// What the latest atomics returned, for when they are asked for again.
+    pub atomics: VecDeque<(Psn, u64)>,
+}
+
+impl Responder {
+    #[inline]
+    pub fn owes_responses(&self) -> bool {
+        !self.responses.is_empty()
+    }
+}
+
+/// Why a request was not carried out.
+#[derive(Clone, Copy, Debug)]
+enum Refusal {
+    NotReady,
+    InvalidRequest,
+    /// The packet's size does not suit the path MTU.
+    BadLength,
+    Access(KeyError),
+    /// The receive WQE is at fault.
+    Receive(Failure),
+}
+
+impl Qp {
+    #[inline]
+    pub(super) fn receive_request(&mut self, path: &mut DataPath, train: &Train<'_>) {
+        if !std::mem::replace(&mut self.responder.established, true) && self.state() == QpState::RTR {
+            self.announce(path, EventType::COMMUNICATION_ESTABLISHED);
+        }
+        let (psn, expected) = (train.header.psn, self.responder.expected);
+        if !self.is_reliable() {
+            // A gap costs UC the message in progress, and it picks up at the next one.
+            if psn != expected || starts_message(&train.header) {
+                self.responder.message = Message::None;
+            }
+        } else if psn.is_before(expected) {
+            let (repeated, fresh) = train.split(expected.since(psn));
+            self.answer_again(path, &repeated);
+            return fresh.iter().for_each(|fresh| self.receive_request(path, fresh));
+        } else if psn != expected {
+            if !std::mem::replace(&mut self.responder.awaiting_resend, true) {
+                self.count(path, QCounter::OutOfSequence);
+                self.acknowledge(path, Acknowledgement::SequenceError, expected);
+            }
+            return;
+        }
+
+        match self.execute(path, train) {
+            Ok(psns) => {
+                (self.responder.expected, self.responder.awaiting_resend) = (psn.plus(psns), false);
+                let answered = matches!(train.header.operation, Operation::Read(_) | Operation::Atomic { .. });
+                if train.header.ack_request && !answered && self.is_reliable() {
+                    self.acknowledge(path, Acknowledgement::Ack, psn.plus(psns - 1));
+                }
+            }
+            // Find the packet at fault; those before it land.
+            Err(_) if train.count > 1 && self.responder.message != Message::None => {
+                for single in train.singles() {
+                    if self.state() != QpState::ERROR {
+                        self.receive_request(path, &single);
+                    }
+                }
+            }
+            Err(refusal) => self.refuse(path, &train.header, refusal),
+        }
+    }
+
+    /// Carries out the expected packets, and returns how many PSNs they take.
+    #[inline]
+    fn execute(&mut self, path: &mut DataPath, train: &Train<'_>) -> Result<u32, Refusal> {
+        let header = &train.header;
+        if starts_message(header) != (self.responder.message == Message::None) {
+            return Err(Refusal::InvalidRequest);
+        }
+        match header.operation {
+            Operation::Send { position, trailer } => self.execute_send(path, train, position, trailer)?,
+            Operation::Write { position, remote, trailer } => {
+                self.execute_write(path, train, position, remote, trailer)?;
+            }
+            Operation::Read(remote) if self.is_reliable() => {
+                self.execute_read(path, header, remote)?;
+                return Ok(self.packets_for(remote.len as usize));
+            }
+            Operation::Atomic { remote, atomic } if self.is_reliable() => {
+                self.execute_atomic(path, header, remote, atomic)?;
+            }
+            _ => return Err(Refusal::InvalidRequest),
+        }
+        Ok(train.count)
+    }
+
+    #[inline]
+    fn check_length(&self, train: &Train<'_>, position: Position) -> Result<(), Refusal> {
+        let (len, full) = (train.payload.len(), (train.count as usize) << self.log_mtu());
+        if len == full || (position.ends() && len < full) { Ok(()) } else { Err(Refusal::BadLength) }
+    }
+
+    /// The SRQ that an XRC request names, if it is in the QP's XRC domain.
+    #[inline]
+    fn xrc_srq(&self, path: &DataPath, header: &RoceHeader) -> Result<Option<Srqn>, Refusal> {
+        if header.transport != Transport::Xrc {
+            return Ok(None);
+        }
+        match path.srqs.get(header.xrc_srq).and_then(|srq| srq.xrc) {
+            Some(xrc) if xrc.xrcd == self.context.xrcd() => Ok(Some(header.xrc_srq)),
+            _ => Err(Refusal::InvalidRequest),
+        }
+    }
+
+    /// Who uses the rkey of a request: under XRC, the domain is the SRQ's.
+    #[inline]
+    pub(super) fn remote_use(&self, path: &DataPath, header: &RoceHeader, access: Access) -> Option<Use> {
+        let user = self.using(access);
+        let allowed = match access {
+            Access::RemoteRead => self.context.rre(),
+            Access::RemoteWrite => self.context.rwe(),
+            Access::Atomic => self.context.rae(),
+            Access::LocalRead | Access::LocalWrite => true,
+        };
+        match self.xrc_srq(path, header).ok().filter(|_| allowed)? {
+            Some(srqn) => Some(Use { pd: path.srqs.get(srqn)?.pd, ..user }),
+            None => Some(user),
+        }
+    }
+
+    /// Makes sure that a receive WQE is in hand.
+    #[inline]
+    fn hold_receive(&mut self, path: &mut DataPath, header: &RoceHeader) -> Result<(), Refusal> {
+        if self.responder.receive.is_none() {
+            let srq = self.xrc_srq(path, header)?;
+            self.responder.receive = Some(self.take_receive(path, srq).ok_or(Refusal::NotReady)?);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn execute_send(
+        &mut self,
+        path: &mut DataPath,
+        train: &Train<'_>,
+        position: Position,
+        trailer: Trailer,
+    ) -> Result<(), Refusal> {
+        let done = match self.responder.message {
+            Message::None => 0,
+            Message::Send { done } => done,
+            Message::Write { .. } => return Err(Refusal::InvalidRequest),
+        };
+        self.check_length(train, position)?;
+        self.hold_receive(path, &train.header)?;
+        let wqe = self.responder.receive.as_ref().ok_or(Refusal::NotReady)?;
+        wqe.place(path, self.qpn, done, train.payload).map_err(Refusal::Receive)?;
+        let done = done + train.payload.len();
+        if !position.ends() {
+            self.responder.message = Message::Send { done };
+            return Ok(());
+        }
+        let (opcode, immediate) = match trailer {
+            Trailer::None => (CqeOpcode::SEND, 0),
+            Trailer::Immediate(immediate) => (CqeOpcode::SEND_IMMEDIATE, immediate),
+            Trailer::Invalidate(key) => {
+                let user = Use { pd: wqe.owner.pd, ..self.using(Access::LocalWrite) };
+                path.keys.invalidate(user, key).map_err(Refusal::Access)?;
+                (CqeOpcode::SEND_INVALIDATE, key.0)
+            }
+        };
+        self.end_message();
+        self.complete_receive(path, &train.header, opcode, immediate, done);
+        Ok(())
+    }
+
+    #[inline]
+    fn execute_write(
+        &mut self,
+        path: &mut DataPath,
+        train: &Train<'_>,
+        position: Position,
+        named: Remote,
+        trailer: Trailer,
+    ) -> Result<(), Refusal> {
+        let (remote, offset) = match self.responder.message {
+            Message::None => (named, 0),
+            Message::Write { remote, done } => (remote, done),
+            Message::Send { .. } => return Err(Refusal::InvalidRequest),
+        };
+        let user = self.remote_use(path, &train.header, Access::RemoteWrite);
+        let user = user.ok_or(Refusal::InvalidRequest)?;
+        self.check_length(train, position)?;
+        let (mut payload, total) = (train.payload, remote.len as usize);
+        let done = offset + payload.len();
+        if total > 1 << limits::LOG_MESSAGE || if position.ends() { done != total } else { done >= total } {
+            return Err(Refusal::InvalidRequest);
+        }
+        if trailer != Trailer::None {
+            self.hold_receive(path, &train.header)?;
+        }
+        if position.starts() {
+            self.count(path, QCounter::RxWriteRequests);
+        }
+        // Programs poll the end of the buffer, so the last bytes land last.
+        let mut tail = if position.ends() { size_of::<u64>() } else { 0 };
+        let address = remote.address.wrapping_add(offset as u64);
+        path.keys
+            .resolve(user, remote.key, address, payload.len(), &mut |span| {
+                let mut part = payload.take(span.len);
+                if payload.is_empty() && span.len > tail && tail > 0 {
+                    let body = span.len - std::mem::take(&mut tail);
+                    part.take(body).write_to(&path.memory, span.address)?;
+                    fence(Ordering::Release);
+                    return part.write_to(&path.memory, span.address + body as u64);
+                }
+                part.write_to(&path.memory, span.address)
+            })
+            .map_err(Refusal::Access)?;
+        if !position.ends() {
+            self.responder.message = Message::Write { remote, done };
+            return Ok(());
+        }
+        self.end_message();
+        if let Trailer::Immediate(immediate) = trailer {
+            self.complete_receive(path, &train.header, CqeOpcode::WRITE_IMMEDIATE, immediate, total);
+        }
+        Ok(())
+    }
+
+    /// Checks what READs and atomics have in common, and counts the request.
+    fn admit_read(
+        &mut self,
+        path: &mut DataPath,
+        header: &RoceHeader,
+        access: Access,
+        counter: QCounter,
+    ) -> Result<Use, Refusal> {
+        let user = self.remote_use(path, header, access).ok_or(Refusal::InvalidRequest)?;
+        let outstanding = self.responder.responses.iter().filter(|response| response.is_first_read());
+        if outstanding.count() >> self.context.log_rra_max() > 0 {
+            return Err(Refusal::InvalidRequest);
+        }
+        self.count(path, counter);
+        Ok(user)
+    }
+
+    fn execute_read(&mut self, path: &mut DataPath, header: &RoceHeader, remote: Remote) -> Result<(), Refusal> {
+        if remote.len > 1 << limits::LOG_MESSAGE {
+            return Err(Refusal::InvalidRequest);
+        }
+        let user = self.admit_read(path, header, Access::RemoteRead, QCounter::RxReadRequests)?;
+        if remote.len > 0 {
+            let checked = path.keys.check(user, remote.key, remote.address, remote.len as usize);
+            checked.map_err(Refusal::Access)?;
+        }
+        self.end_message();
+        self.queue_read(header.psn, user, remote, false);
+        Ok(())
+    }
+
+    fn execute_atomic(
+        &mut self,
+        path: &mut DataPath,
+        header: &RoceHeader,
+        remote: Remote,
+        atomic: Atomic,
+    ) -> Result<(), Refusal> {
+        let user = self.admit_read(path, header, Access::Atomic, QCounter::RxAtomicRequests)?;
+        if !remote.address.is_multiple_of(ATOMIC_SIZE as u64) {
+            return Err(Refusal::InvalidRequest);
+        }
+        let mut original = 0;
+        let word = Segments::single(remote.key, remote.address, ATOMIC_SIZE);
+        word.walk(&path.keys, user, 0, ATOMIC_SIZE, |span| {
+            if span.len < ATOMIC_SIZE {
+                return Err(cxemu_pcie::DmaError(span.address));
+            }
+            original = path.memory.update_u64(span.address, |old| match atomic {
+                Atomic::FetchAdd(addend) => old.wrapping_add(addend),
+                Atomic::CompareSwap { compare, swap } if old == compare => swap,
+                Atomic::CompareSwap { .. } => old,
+            })?;
+            Ok(())
+        })
+        .map_err(Refusal::Access)?;
+        self.end_message();
+        let atomics = &mut self.responder.atomics;
+        if atomics.len() == 1 << limits::LOG_READS {
+            atomics.pop_front();
+        }
+        atomics.push_back((header.psn, original));
+        self.answer_atomic(path, header.psn, original);
+        Ok(())
+    }
+
+    #[inline]
+    fn end_message(&mut self) {
+        self.responder.message = Message::None;
+        self.responder.msn = (self.responder.msn + 1) & 0xff_ffff;
+    }
+
+    #[inline]
+    fn complete_receive(
+        &mut self,
+        path: &mut DataPath,
+        header: &RoceHeader,
+        opcode: CqeOpcode,
+        immediate: u32,
+        len: usize,
+    ) {
+        let Some(wqe) = self.responder.receive.take() else { return };
+        let cqe = wqe.completion(self.qpn).with_opcode(opcode).with_immediate(immediate);
+        let cqe = cqe.with_byte_cnt(len as u32).with_solicited(header.solicited);
+        self.complete(path, wqe.owner.cqn, cqe.with_source_qpn(self.context.remote_qpn()));
+    }
+
+    fn refuse(&mut self, path: &mut DataPath, header: &RoceHeader, refusal: Refusal) {
+        use Acknowledgement::*;
+        if let Refusal::NotReady = refusal {
+            self.count(path, QCounter::OutOfBuffer);
+        }
+        if !self.is_reliable() && !matches!(refusal, Refusal::Receive(_)) {
+            self.responder.message = Message::None;
+            return;
+        }
+        let (nak, event, failure) = match refusal {
+            Refusal::NotReady => {
+                self.responder.awaiting_resend = true;
+                return self.acknowledge(path, NotReady(self.context.min_rnr_nak()), header.psn);
+            }
+            Refusal::InvalidRequest => (InvalidRequest, Some(EventType::WQ_INVALID_REQUEST), None),
+            Refusal::BadLength => (InvalidRequest, Some(EventType::WQ_ACCESS_ERROR), None),
+            Refusal::Access(KeyError::Dma(_)) => (OperationalError, Some(EventType::WQ_FATAL), None),
+            Refusal::Access(_) => {
+                // A real card leaves this counter alone when it refuses a plain WRITE.
+                if !matches!(header.operation, Operation::Write { trailer: Trailer::None, .. }) {
+                    self.count(path, QCounter::RespRemoteAccessErrors);
+                }
+                (AccessError, Some(EventType::WQ_ACCESS_ERROR), Some(Failure::LOCAL_ACCESS))
+            }
+            Refusal::Receive(Failure::TOO_LONG) => (InvalidRequest, None, Some(Failure::TOO_LONG)),
+            Refusal::Receive(failure) => (OperationalError, None, Some(failure)),
+        };
+        if self.is_reliable() {
+            self.acknowledge(path, nak, header.psn);
+        }
+        if let Some(failure) = failure
+            && let Some(wqe) = self.responder.receive.take()
+        {
+            self.fail_receive(path, &wqe, failure);
+        }
+        self.enter_error(path, event);
+    }
+}
+
+#[inline]
+fn starts_message(header: &RoceHeader) -> bool {
+    match header.operation {
+        Operation::Send { position, .. } | Operation::Write { position, .. } => position.starts(),
+        _ => true,
+    }
+}

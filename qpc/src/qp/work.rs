@@ -1,0 +1,139 @@
+//! A send WQE, parsed and checked.
+
+use cxemu_ifc::{
+    AddressVector, AtomicSegment, ControlSegment, MemoryKey, Qpc, RemoteSegment, ServiceType, Srqn,
+    WqeOpcode, XrcSegment,
+};
+use cxemu_net::{Atomic, Psn, Remote, Trailer};
+
+use crate::failure::Failure;
+use crate::limits;
+use crate::segments::Segments;
+use crate::send_queue::WqeReader;
+use crate::umr::Umr;
+
+/// The bytes that an atomic acts on.
+pub(super) const ATOMIC_SIZE: usize = 8;
+
+/// What a WQE asks for.
+#[derive(Debug)]
+pub(super) enum Work {
+    Send(Trailer),
+    Write(Remote, Trailer),
+    Read(Remote),
+    Atomic(Remote, Atomic),
+    Datagram(AddressVector, Option<u32>),
+    Umr(Box<Umr>),
+    /// Needs no packet, and completes when all before it have.
+    Done,
+    /// Completes in error when all before it have completed.
+    Failed(Failure),
+}
+
+impl Work {
+    /// Whether data comes back, so that an ACK alone does not complete it.
+    #[inline]
+    pub fn awaits_data(&self) -> bool {
+        matches!(self, Self::Read(_) | Self::Atomic(..))
+    }
+}
+
+/// A WQE between its fetch and its completion.
+#[derive(Debug)]
+pub(super) struct Wqe {
+    pub control: ControlSegment,
+    pub work: Work,
+    pub xrc_srq: Srqn,
+    pub data: Segments,
+    /// The first of its PSNs, and how many it takes.
+    pub psn: Psn,
+    pub packets: u32,
+}
+
+impl Wqe {
+    /// Parses a WQE of a QP with `context`. It has no PSNs yet.
+    #[inline]
+    pub fn parse(mut reader: WqeReader<'_>, context: &Qpc) -> Self {
+        let mut wqe = Self {
+            control: reader.control,
+            work: Work::Done,
+            xrc_srq: Srqn(0),
+            data: Segments::default(),
+            psn: Psn::default(),
+            packets: 0,
+        };
+        wqe.work = wqe.parse_work(&mut reader, context).unwrap_or_else(Work::Failed);
+        wqe
+    }
+
+    #[inline]
+    fn parse_work(&mut self, reader: &mut WqeReader<'_>, context: &Qpc) -> Result<Work, Failure> {
+        use {ServiceType as St, WqeOpcode as Op};
+        reader.rest()?;
+        let (service, opcode, immediate) = (context.st(), self.control.opcode(), self.control.imm());
+        if service == St::XRC && opcode != Op::NOP {
+            self.xrc_srq = reader.segment::<XrcSegment>()?.srqn();
+        }
+        let trailer = match opcode {
+            Op::SEND_IMMEDIATE | Op::WRITE_IMMEDIATE => Trailer::Immediate(immediate),
+            Op::SEND_INVALIDATE => Trailer::Invalidate(MemoryKey(immediate)),
+            _ => Trailer::None,
+        };
+        let mut work = match (opcode, service) {
+            (Op::NOP, _) => return Ok(Work::Done),
+            (Op::UMR, St::RC | St::UC | St::XRC | St::UMR) => {
+                return Ok(Work::Umr(Box::new(Umr::parse(reader, &mut self.data)?)));
+            }
+            (Op::SEND | Op::SEND_IMMEDIATE, St::UD | St::GSI) => {
+                Work::Datagram(reader.segment()?, (trailer != Trailer::None).then_some(immediate))
+            }
+            (Op::SEND | Op::SEND_IMMEDIATE, St::RC | St::UC | St::XRC)
+            | (Op::SEND_INVALIDATE, St::RC | St::XRC) => Work::Send(trailer),
+            (Op::WRITE | Op::WRITE_IMMEDIATE, St::RC | St::UC | St::XRC) => {
+                Work::Write(remote(reader)?, trailer)
+            }
+            (Op::READ, St::RC | St::XRC) => Work::Read(remote(reader)?),
+            (Op::COMPARE_SWAP | Op::FETCH_ADD, St::RC | St::XRC) => {
+                Work::Atomic(remote(reader)?, atomic(opcode, reader.segment()?))
+            }
+            _ => return Err(Failure::MALFORMED_SEND),
+        };
+        reader.data(&mut self.data)?;
+
+        let len = self.data.len();
+        let fits = match work {
+            Work::Atomic(..) => len == ATOMIC_SIZE,
+            Work::Datagram(..) => len <= 128 << context.mtu(),
+            _ => len <= 1 << context.log_msg_max().min(limits::LOG_MESSAGE),
+        };
+        if !fits {
+            return Err(Failure::TOO_LONG);
+        }
+        if work.awaits_data() && self.data.has_inline() {
+            return Err(Failure::MALFORMED_SEND);
+        }
+        if let Work::Write(remote, _) | Work::Read(remote) | Work::Atomic(remote, _) = &mut work {
+            remote.len = len as u32;
+        }
+        Ok(work)
+    }
+
+    /// The PSN after its last.
+    #[inline]
+    pub fn end(&self) -> Psn {
+        self.psn.plus(self.packets)
+    }
+}
+
+#[inline]
+fn remote(reader: &mut WqeReader<'_>) -> Result<Remote, Failure> {
+    let segment: RemoteSegment = reader.segment()?;
+    Ok(Remote { address: segment.raddr(), key: segment.rkey(), len: 0 })
+}
+
+fn atomic(opcode: WqeOpcode, operands: AtomicSegment) -> Atomic {
+    match opcode {
+        WqeOpcode::FETCH_ADD => Atomic::FetchAdd(operands.swap_add()),
+        _ => Atomic::CompareSwap { compare: operands.compare(), swap: operands.swap_add() },
+    }
+}

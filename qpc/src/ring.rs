@@ -1,0 +1,110 @@
+//! A queue's entries in guest memory.
+
+use std::sync::Arc;
+
+use cxemu_net::Span;
+use cxemu_pcie::{DmaAddress, DmaError, GuestMemory};
+
+/// The pages of a queue's buffer.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    pages: Arc<[DmaAddress]>,
+    log_page: u8,
+    /// Where the buffer starts, from the start of its first page.
+    start: u64,
+}
+
+impl Buffer {
+    /// The buffer that a command describes: big-endian page addresses, a page size relative to
+    /// 4 KiB, and an offset in 64ths of a page.
+    pub fn new(addresses: &[u8], log_page_size: u8, page_offset: u8) -> Self {
+        let log_page = 12 + log_page_size.min(31);
+        let addresses = addresses.as_chunks().0.iter();
+        Self {
+            pages: addresses.map(|page| DmaAddress(u64::from_be_bytes(*page) & !0xfff)).collect(),
+            log_page,
+            start: u64::from(page_offset) << (log_page - 6),
+        }
+    }
+
+    /// Takes a ring off the front of the buffer, if the pages hold it.
+    pub fn take_ring(&mut self, log_entries: u8, log_stride: u8) -> Option<Ring> {
+        let end = self.start + 1u64.checked_shl(u32::from(log_entries) + u32::from(log_stride))?;
+        if end.div_ceil(1 << self.log_page) > self.pages.len() as u64 {
+            return None;
+        }
+        let ring = Ring { buffer: self.clone(), log_entries, log_stride };
+        self.start = end;
+        Some(ring)
+    }
+}
+
+/// A circle of equal entries. Indices run on freely and wrap here.
+#[derive(Clone, Debug)]
+pub struct Ring {
+    buffer: Buffer,
+    log_entries: u8,
+    log_stride: u8,
+}
+
+impl Ring {
+    /// The number of entries.
+    #[inline]
+    pub fn entries(&self) -> u32 {
+        1 << self.log_entries
+    }
+
+    /// The bytes in an entry.
+    #[inline]
+    pub fn stride(&self) -> usize {
+        1 << self.log_stride
+    }
+
+    /// The owner bit that the device writes at `index`: 0 on the first pass, then alternating.
+    #[inline]
+    pub(crate) fn owner(&self, index: u32) -> bool {
+        index & self.entries() != 0
+    }
+
+    /// The contiguous memory that starts `offset` bytes into entry `index`.
+    #[inline]
+    pub(crate) fn span(&self, index: u32, offset: usize) -> Span {
+        let Buffer { pages, log_page, start } = &self.buffer;
+        let size = 1u64 << (self.log_entries + self.log_stride);
+        let in_ring = ((u64::from(index) << self.log_stride) + offset as u64) & (size - 1);
+        let in_page = (start + in_ring) & ((1 << log_page) - 1);
+        // `take_ring` checked that the pages cover the ring.
+        let page = pages.get(((start + in_ring) >> log_page) as usize).copied().unwrap_or_default();
+        let len = (size - in_ring).min((1 << log_page) - in_page);
+        Span { address: page + in_page, len: len as usize }
+    }
+
+    /// The pieces of `len` bytes that start `offset` bytes into entry `index`.
+    #[inline]
+    pub(crate) fn spans(&self, index: u32, offset: usize, len: usize) -> impl Iterator<Item = Span> {
+        let mut done = 0;
+        std::iter::from_fn(move || {
+            (done < len).then(|| {
+                let span = self.span(index, offset + done);
+                let len = span.len.min(len - done);
+                done += len;
+                Span { len, ..span }
+            })
+        })
+    }
+
+    /// Fills `bytes` from `offset` bytes into entry `index`.
+    #[inline]
+    pub(crate) fn read(
+        &self,
+        memory: &GuestMemory,
+        index: u32,
+        offset: usize,
+        mut bytes: &mut [u8],
+    ) -> Result<(), DmaError> {
+        for span in self.spans(index, offset, bytes.len()) {
+            memory.read(span.address, bytes.split_off_mut(..span.len).unwrap_or_default())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,204 @@
+//! Gives each queue with work a bounded turn, and wakes those that wait for a time.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use cxemu_ifc::{Cqn, Qpn};
+use cxemu_net::{Acknowledgement, Operation, RoceHeader, Time};
+
+use crate::{Burst, DataPath, Qp, Rq, Sq};
+
+/// How many acknowledgements and CNPs may wait for the port. More are dropped, as on a lossy wire.
+const OUTBOX: usize = 1 << 16;
+
+/// What waits for a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Sleeper {
+    Queue(Qpn),
+    Cq(Cqn),
+}
+
+/// What a QP number names.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are QPs, and each is boxed by its table")]
+pub enum QueueKind {
+    Qp(Qp),
+    Sq(Sq),
+    Rq(Rq),
+}
+
+/// A queue and its place in the schedule.
+#[derive(Debug)]
+pub struct Queue {
+    pub kind: QueueKind,
+    in_line: bool,
+    alarm: Time,
+}
+
+impl From<QueueKind> for Queue {
+    fn from(kind: QueueKind) -> Self {
+        Self { kind, in_line: false, alarm: Time::NEVER }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Schedule {
+    line: VecDeque<Qpn>,
+    alarms: BTreeSet<(Time, Sleeper)>,
+    /// Packets that go ahead of all queues, and that outlive the QP that sent them.
+    outbox: Vec<(Qpn, RoceHeader)>,
+    /// Queues that wait for a paused priority, and the priorities that were paused then.
+    parked: Vec<Qpn>,
+    parked_under: u8,
+}
+
+impl Schedule {
+    /// Moves a sleeper's `alarm` to `time`.
+    pub fn set_alarm(&mut self, sleeper: Sleeper, alarm: &mut Time, time: Time) {
+        if *alarm != Time::NEVER {
+            self.alarms.remove(&(*alarm, sleeper));
+        }
+        if time != Time::NEVER {
+            self.alarms.insert((time, sleeper));
+        }
+        *alarm = time;
+    }
+
+    /// Queues a packet with no payload. An ACK takes the place of its QP's previous one.
+    #[inline]
+    pub fn send_first(&mut self, source: Qpn, header: RoceHeader) {
+        let is_ack = |header: &RoceHeader| {
+            matches!(header.operation, Operation::Acknowledge { kind: Acknowledgement::Ack, .. })
+        };
+        if let Some((last_source, last)) = self.outbox.last_mut()
+            && *last_source == source
+            && is_ack(last)
+            && is_ack(&header)
+        {
+            if last.psn.is_before(header.psn) {
+                *last = header;
+            }
+        } else if self.outbox.len() < OUTBOX {
+            self.outbox.push((source, header));
+        }
+    }
+}
+
+impl DataPath {
+    /// Lets `act` work on a queue, and then schedules whatever the queue has to do next.
+    #[inline]
+    pub fn with_queue<R>(
+        &mut self,
+        qpn: Qpn,
+        act: impl FnOnce(&mut QueueKind, &mut Self) -> R,
+    ) -> Option<R> {
+        let mut queue = self.queues.take(qpn)?;
+        let result = act(&mut queue.kind, self);
+        if !queue.in_line {
+            let next = match &queue.kind {
+                QueueKind::Qp(qp) => qp.next_turn(),
+                QueueKind::Sq(sq) => sq.next_turn(),
+                QueueKind::Rq(rq) => rq.next_turn(),
+            };
+            if next <= self.now {
+                queue.in_line = true;
+                self.schedule.line.push_back(qpn);
+            } else if next < queue.alarm {
+                // An alarm that is too early stays: a needless turn costs less than moving it.
+                self.schedule.set_alarm(Sleeper::Queue(qpn), &mut queue.alarm, next);
+            }
+        }
+        self.queues.put_back(qpn, queue);
+        Some(result)
+    }
+
+    /// Removes a queue that nothing refers to.
+    pub fn remove_queue(&mut self, qpn: Qpn) -> Result<QueueKind, crate::TableError> {
+        let mut queue = self.queues.remove(qpn)?;
+        self.schedule.set_alarm(Sleeper::Queue(qpn), &mut queue.alarm, Time::NEVER);
+        if queue.in_line {
+            self.schedule.line.retain(|waiting| *waiting != qpn);
+            self.schedule.parked.retain(|waiting| *waiting != qpn);
+        }
+        Ok(queue.kind)
+    }
+
+    /// Takes a send doorbell.
+    pub fn ring_send(&mut self, now: Time, qpn: Qpn) {
+        self.now = now;
+        self.with_queue(qpn, |queue, path| match queue {
+            QueueKind::Qp(qp) => qp.ring(path.now),
+            QueueKind::Sq(sq) => sq.ring(path.now),
+            QueueKind::Rq(_) => {}
+        });
+    }
+
+    /// Fills `burst` with about `budget` bytes. No queue gets two turns in one call, so a queue
+    /// can take the packets of its previous turn as delivered.
+    pub fn transmit(&mut self, now: Time, budget: usize, burst: &mut Burst) {
+        self.now = now;
+        let paused = self.port.paused(now);
+        burst.start(&self.memory, budget, paused);
+        self.schedule.outbox.retain(|(source, header)| {
+            let admitted = burst.admits(header.route.priority);
+            if admitted {
+                burst.push_header(*source, *header);
+            }
+            !admitted
+        });
+        if std::mem::replace(&mut self.schedule.parked_under, paused) != paused {
+            self.schedule.line.extend(self.schedule.parked.drain(..));
+        }
+        self.ring_alarms();
+        for _ in 0..self.schedule.line.len() {
+            let Some(qpn) = self.schedule.line.pop_front_if(|_| burst.room() > 0) else { break };
+            self.take_turn(qpn, burst);
+        }
+    }
+
+    fn take_turn(&mut self, qpn: Qpn, burst: &mut Burst) {
+        burst.blocked = false;
+        self.with_queue(qpn, |queue, path| match queue {
+            QueueKind::Qp(qp) => qp.take_turn(path, burst),
+            QueueKind::Sq(sq) => sq.take_turn(path, burst),
+            QueueKind::Rq(rq) => rq.take_turn(path),
+        });
+        if burst.blocked {
+            self.schedule.parked.push(qpn);
+        } else if let Some(queue) = self.queues.get_mut(qpn) {
+            queue.in_line = false;
+            self.with_queue(qpn, |_, _| ());
+        }
+    }
+
+    fn ring_alarms(&mut self) {
+        while let Some(&(time, sleeper)) = self.schedule.alarms.first()
+            && time <= self.now
+        {
+            self.schedule.alarms.pop_first();
+            match sleeper {
+                Sleeper::Cq(cqn) => self.raise_cq_event(cqn),
+                Sleeper::Queue(qpn) => {
+                    if let Some(queue) = self.queues.get_mut(qpn) {
+                        queue.alarm = Time::NEVER;
+                    }
+                    self.with_queue(qpn, |_, _| ());
+                }
+            }
+        }
+    }
+
+    /// When [`transmit`](Self::transmit) next has something to do.
+    pub fn next_deadline(&self, now: Time) -> Time {
+        let Schedule { line, alarms, outbox, parked, parked_under } = &self.schedule;
+        if !line.is_empty() {
+            return now;
+        }
+        let alarm = alarms.first().map_or(Time::NEVER, |(time, _)| *time);
+        if outbox.is_empty() && parked.is_empty() {
+            return alarm;
+        }
+        let paused = self.port.paused(now);
+        let sendable = outbox.iter().any(|(_, header)| paused >> header.route.priority & 1 == 0);
+        if sendable || paused != *parked_under { now } else { alarm.min(self.port.resume_at(now)) }
+    }
+}

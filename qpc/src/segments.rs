@@ -1,0 +1,115 @@
+//! The buffers that a WQE names, and data moving through them.
+
+use cxemu_ifc::{DataSegment, MemoryKey};
+use cxemu_net::{Payload, Span};
+use cxemu_pcie::{DmaAddress, DmaError};
+use smallvec::SmallVec;
+
+use crate::DataPath;
+use crate::keys::{KeyError, Keys, Use};
+
+/// A buffer behind a key; or, with no key, inline data where it lies in its send queue.
+#[derive(Clone, Copy, Debug)]
+struct Segment {
+    key: Option<MemoryKey>,
+    address: u64,
+    len: usize,
+}
+
+/// A scatter or gather list.
+#[derive(Debug, Default)]
+pub(crate) struct Segments {
+    list: SmallVec<[Segment; 2]>,
+    len: usize,
+}
+
+impl Segments {
+    /// A list of one buffer.
+    #[inline]
+    pub fn single(key: MemoryKey, address: u64, len: usize) -> Self {
+        let mut segments = Self::default();
+        segments.push(Segment { key: Some(key), address, len });
+        segments
+    }
+
+    #[inline]
+    fn push(&mut self, segment: Segment) {
+        self.len += segment.len;
+        self.list.push(segment);
+    }
+
+    #[inline]
+    pub fn push_buffer(&mut self, buffer: DataSegment) {
+        let (key, len) = (Some(buffer.lkey()), buffer.length() as usize);
+        self.push(Segment { key, address: buffer.addr(), len });
+    }
+
+    #[inline]
+    pub fn push_inline(&mut self, span: Span) {
+        self.push(Segment { key: None, address: span.address.0, len: span.len });
+    }
+
+    /// The bytes in all the buffers.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether any data is inline, and so cannot be written.
+    pub fn has_inline(&self) -> bool {
+        self.list.iter().any(|segment| segment.key.is_none())
+    }
+
+    /// Visits the guest memory behind `len` bytes at `offset` in the list.
+    #[inline]
+    pub fn walk(
+        &self,
+        keys: &Keys,
+        user: Use,
+        mut offset: usize,
+        mut len: usize,
+        mut visit: impl FnMut(Span) -> Result<(), DmaError>,
+    ) -> Result<(), KeyError> {
+        for segment in &self.list {
+            if len == 0 {
+                break;
+            }
+            if offset >= segment.len {
+                offset -= segment.len;
+                continue;
+            }
+            let part = (segment.len - offset).min(len);
+            let address = segment.address.wrapping_add(offset as u64);
+            match segment.key {
+                Some(key) => keys.resolve(user, key, address, part, &mut visit)?,
+                None => visit(Span { address: DmaAddress(address), len: part }).map_err(KeyError::Dma)?,
+            }
+            len -= part;
+            offset = 0;
+        }
+        if len == 0 { Ok(()) } else { Err(KeyError::OutOfBounds) }
+    }
+
+    /// Copies `payload` to `offset` in the list.
+    #[inline]
+    pub fn scatter(
+        &self,
+        path: &DataPath,
+        user: Use,
+        offset: usize,
+        mut payload: Payload<'_>,
+    ) -> Result<(), KeyError> {
+        self.walk(&path.keys, user, offset, payload.len(), |span| {
+            payload.take(span.len).write_to(&path.memory, span.address)
+        })
+    }
+
+    /// Appends the whole list's bytes to `bytes`.
+    pub fn read(&self, path: &DataPath, user: Use, bytes: &mut Vec<u8>) -> Result<(), KeyError> {
+        self.walk(&path.keys, user, 0, self.len, |span| {
+            let start = bytes.len();
+            bytes.resize(start + span.len, 0);
+            path.memory.read(span.address, &mut bytes[start..])
+        })
+    }
+}

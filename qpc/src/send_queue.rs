@@ -1,0 +1,131 @@
+//! Reads WQEs from a send ring.
+
+use cxemu_ifc::{ControlSegment, Cqe, DataSegment, Layout, Qpn, SEGMENT_SIZE, WQEBB_SIZE};
+use cxemu_pcie::{DmaAddress, DmaError, GuestMemory};
+
+use crate::failure::Failure;
+use crate::segments::Segments;
+use crate::{Ring, limits};
+
+/// Room for the largest WQE.
+pub(crate) type WqeBytes = [u8; limits::SEND_WQE_BYTES as usize];
+
+/// A send ring and how far it has been read. Counters are in basic blocks.
+#[derive(Debug)]
+pub struct SendQueue {
+    ring: Ring,
+    record: DmaAddress,
+    posted: u16,
+    fetched: u16,
+}
+
+impl SendQueue {
+    /// A queue whose doorbell records are at `records`.
+    pub fn new(ring: Ring, records: DmaAddress) -> Self {
+        Self { ring, record: records + 4, posted: 0, fetched: 0 }
+    }
+
+    pub(crate) fn restart(&mut self) {
+        (self.posted, self.fetched) = (0, 0);
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.ring.entries() as usize
+    }
+
+    /// The blocks that the device has read, and those that it knows to be posted.
+    pub(crate) fn counters(&self) -> (u16, u16) {
+        (self.fetched, self.posted)
+    }
+
+    /// Reads the next posted WQE into `bytes`, once.
+    #[inline]
+    pub(crate) fn fetch<'a>(
+        &'a mut self,
+        memory: &GuestMemory,
+        qpn: Qpn,
+        bytes: &'a mut WqeBytes,
+    ) -> Result<Option<WqeReader<'a>>, DmaError> {
+        if self.posted == self.fetched {
+            self.posted = memory.load_be32(self.record)? as u16;
+            if self.posted == self.fetched {
+                return Ok(None);
+            }
+        }
+        let index = self.fetched;
+        let (head, rest) = bytes.split_at_mut(WQEBB_SIZE);
+        self.ring.read(memory, index.into(), 0, head)?;
+        let control = ControlSegment::from_prefix(head);
+        let size = usize::from(control.segments()) * SEGMENT_SIZE;
+        let available = usize::from(self.posted.wrapping_sub(index)).min(self.capacity());
+        let blocks = size.div_ceil(WQEBB_SIZE).clamp(1, available);
+        self.fetched = index.wrapping_add(blocks as u16);
+
+        let rest = rest.get_mut(..size.saturating_sub(WQEBB_SIZE));
+        let addressed = control.index() == index && control.qpn() == qpn;
+        let len = match rest.filter(|_| addressed && size <= blocks * WQEBB_SIZE) {
+            Some(rest) => self.ring.read(memory, index.into(), WQEBB_SIZE, rest).map(|()| size)?,
+            None => 0,
+        };
+        let control = control.with_index(index);
+        Ok(Some(WqeReader { control, ring: &self.ring, bytes: &bytes[..len], at: SEGMENT_SIZE }))
+    }
+}
+
+/// Takes a WQE apart, segment by segment. A malformed WQE has no bytes, so every read fails.
+pub(crate) struct WqeReader<'a> {
+    pub control: ControlSegment,
+    ring: &'a Ring,
+    bytes: &'a [u8],
+    at: usize,
+}
+
+impl WqeReader<'_> {
+    /// The bytes not yet taken.
+    #[inline]
+    pub fn rest(&self) -> Result<&[u8], Failure> {
+        self.bytes.get(self.at..).ok_or(Failure::MALFORMED_SEND)
+    }
+
+    /// Takes the next segment.
+    #[inline]
+    pub fn segment<T: Layout>(&mut self) -> Result<T, Failure> {
+        let (segment, _) = T::read_from_prefix(self.rest()?).map_err(|_| Failure::MALFORMED_SEND)?;
+        self.at += T::SIZE;
+        Ok(segment)
+    }
+
+    /// Takes `len` bytes of inline data that start `back` bytes before the next segment.
+    #[inline]
+    pub fn inline(&mut self, back: usize, len: usize, data: &mut Segments) -> Result<(), Failure> {
+        let start = self.at - back;
+        if start + len > self.bytes.len() {
+            return Err(Failure::MALFORMED_SEND);
+        }
+        let spans = self.ring.spans(self.control.index().into(), start, len);
+        spans.for_each(|span| data.push_inline(span));
+        self.at = (start + len).next_multiple_of(SEGMENT_SIZE);
+        Ok(())
+    }
+
+    /// Takes the rest of the WQE as buffers and inline data.
+    #[inline]
+    pub fn data(&mut self, data: &mut Segments) -> Result<(), Failure> {
+        while !self.rest()?.is_empty() {
+            let segment: DataSegment = self.segment()?;
+            if segment.inline() {
+                self.inline(SEGMENT_SIZE - 4, segment.length() as usize, data)?;
+            } else {
+                data.push_buffer(segment);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The successful completion of the send WQE that opens with `control`.
+#[inline]
+pub(crate) fn send_completion(control: ControlSegment, qpn: Qpn, user_index: u32) -> Cqe {
+    let cqe = Cqe::default().with_qpn(qpn).with_user_index(user_index);
+    cqe.with_wqe_opcode(control.opcode()).with_wqe_counter(control.index())
+}
