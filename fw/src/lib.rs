@@ -1,1 +1,24 @@
-//! The firmware: command queue, commands, capabilities and registers.
+//! The firmware: BAR0, the command queue, one handler per command, capabilities and registers.
+
+mod bar;
+mod capabilities;
+mod card;
+mod command_queue;
+mod commands;
+mod error;
+mod function;
+mod identity;
+mod objects;
+mod references;
+mod registers;
+mod request;
+
+pub use card::{Card, CardSettings};
+pub use command_queue::Command;
+pub use commands::describe;
+pub use cxemu_qpc::{Burst, Egress, Origin, Outgoing};
+pub use error::CommandError;
+pub use function::{Function, Notice};
+pub use identity::identity;
+pub use objects::{Detail, ObjectInfo};
+pub use registers::describe_register;

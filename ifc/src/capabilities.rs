@@ -107,5 +107,6 @@ layouts! {
         max_lso_cap: u8 = 0xb, 5;
         wqe_inline_mode: u8 = 0x12, 2;
         rss_ind_tbl_cap: u8 = 0x14, 4;
+        cqe_checksum_full: bool = 0x23, 1;
     }
 }

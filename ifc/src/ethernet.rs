@@ -120,6 +120,7 @@ layouts! {
 
     Tirc = mlx5_ifc_tirc_bits[0x780] {
         disp_type: u8 = 0x20, 4;
+        packet_merge_mask: u8 = 0x94, 4;
         inline_rqn: Qpn = 0xe8, 24;
         rx_hash_symmetric: bool = 0x100, 1;
         indirect_table: Rqtn = 0x108, 24;

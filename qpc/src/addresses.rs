@@ -125,7 +125,8 @@ impl Addresses {
     /// Takes a QP out of a group.
     pub fn detach(&mut self, group: Ipv6Addr, qpn: Qpn) -> Result<(), TableError> {
         let members = self.groups.get_mut(&group).ok_or(TableError::Missing)?;
-        members.remove(members.iter().position(|member| *member == qpn).ok_or(TableError::Missing)?);
+        members
+            .remove(members.iter().position(|member| *member == qpn).ok_or(TableError::Missing)?);
         if members.is_empty() {
             self.groups.remove(&group);
         }

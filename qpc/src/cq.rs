@@ -78,7 +78,12 @@ impl Cq {
     }
 
     /// Closes the old ring with a marker and goes on in `ring`. Fails if either would overflow.
-    pub fn resize(&mut self, memory: &GuestMemory, context: Cqc, ring: Ring) -> Result<(), CqError> {
+    pub fn resize(
+        &mut self,
+        memory: &GuestMemory,
+        context: Cqc,
+        ring: Ring,
+    ) -> Result<(), CqError> {
         self.read_consumer(memory)?;
         if self.since(self.consumer) >= ring.entries() {
             return Err(CqError::Overrun);
@@ -127,7 +132,8 @@ impl DataPath {
         if let Some(error) = cq.error {
             return Err(error);
         }
-        let failed = matches!(cqe.opcode(), CqeOpcode::REQUESTER_ERROR | CqeOpcode::RESPONDER_ERROR);
+        let failed =
+            matches!(cqe.opcode(), CqeOpcode::REQUESTER_ERROR | CqeOpcode::RESPONDER_ERROR);
         if !failed {
             cqe.set_timestamp_h((self.now.0 >> 32) as u32);
             cqe.set_timestamp_l(self.now.0 as u32);

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use cxemu_ifc::{Eqc, Eqe, Eqn, EventType};
 use cxemu_pcie::GuestMemory;
 
-use crate::{Ring, Table, TableError, limits};
+use crate::{Ring, Table, limits};
 
 const COUNTER_MASK: u32 = 0xff_ffff;
 /// Doorbells arrive late, so a queue can look full when it is not. This many events wait.
@@ -102,12 +102,12 @@ impl Events {
     }
 
     /// Takes a doorbell: the queue in the top byte and its consumer index below.
-    pub fn ring(&mut self, memory: &GuestMemory, doorbell: u32, arm: bool) -> Result<(), TableError> {
-        let eq = self.queues.get_mut(Eqn(doorbell >> 24)).ok_or(TableError::Missing)?;
-        eq.consumer = doorbell & COUNTER_MASK;
-        eq.armed |= arm;
-        self.raised |= eq.drain(memory);
-        Ok(())
+    pub fn ring(&mut self, memory: &GuestMemory, doorbell: u32, arm: bool) {
+        if let Some(eq) = self.queues.get_mut(Eqn(doorbell >> 24)) {
+            eq.consumer = doorbell & COUNTER_MASK;
+            eq.armed |= arm;
+            self.raised |= eq.drain(memory);
+        }
     }
 
     /// The MSI-X vectors raised since the last call, as bits.

@@ -145,7 +145,8 @@ impl Keys {
     ) -> Result<(), TooManyTranslations> {
         let key = self.table.get_mut(index).ok_or(TooManyTranslations)?;
         // Drivers pad what they send to 64 bytes, whatever the key's size.
-        let capacity = (u64::from(key.context.translations_octword_size()) * 16).next_multiple_of(64);
+        let capacity =
+            (u64::from(key.context.translations_octword_size()) * 16).next_multiple_of(64);
         let end = offset.checked_add(entries.len() as u64).filter(|end| *end <= capacity);
         let end = end.ok_or(TooManyTranslations)? as usize;
         let growth = end.saturating_sub(key.translations.len());

@@ -74,12 +74,17 @@ pub struct DataPath {
 
 impl DataPath {
     /// A function with no objects.
-    pub fn new(mac: Mac, counters: Counters, congestion: congestion::Parameters) -> Self {
+    pub fn new(
+        mac: Mac,
+        port: Port,
+        counters: Counters,
+        congestion: congestion::Parameters,
+    ) -> Self {
         Self {
             memory: GuestMemory::default(),
             now: Time::default(),
             mac,
-            port: Port::default(),
+            port,
             counters,
             congestion,
             steering: Steering::default(),

@@ -19,7 +19,7 @@ pub const LOG_LSO: u8 = 18;
 pub const QPS_PER_MULTICAST_GROUP: u32 = 240;
 pub const SEND_WQE_BYTES: u16 = 1024;
 pub const RECEIVE_WQE_BYTES: u16 = 512;
-pub const GIDS: u16 = 256;
+pub const GIDS: u16 = 255;
 pub const VECTORS: u16 = 64;
 /// How many keys deep an indirect key may lead.
 pub const INDIRECTION: u8 = 4;

@@ -81,7 +81,12 @@ impl Ring {
 
     /// The pieces of `len` bytes that start `offset` bytes into entry `index`.
     #[inline]
-    pub(crate) fn spans(&self, index: u32, offset: usize, len: usize) -> impl Iterator<Item = Span> {
+    pub(crate) fn spans(
+        &self,
+        index: u32,
+        offset: usize,
+        len: usize,
+    ) -> impl Iterator<Item = Span> {
         let mut done = 0;
         std::iter::from_fn(move || {
             (done < len).then(|| {

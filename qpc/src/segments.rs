@@ -82,7 +82,8 @@ impl Segments {
             let address = segment.address.wrapping_add(offset as u64);
             match segment.key {
                 Some(key) => keys.resolve(user, key, address, part, &mut visit)?,
-                None => visit(Span { address: DmaAddress(address), len: part }).map_err(KeyError::Dma)?,
+                None => visit(Span { address: DmaAddress(address), len: part })
+                    .map_err(KeyError::Dma)?,
             }
             len -= part;
             offset = 0;

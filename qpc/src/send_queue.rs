@@ -90,7 +90,8 @@ impl WqeReader<'_> {
     /// Takes the next segment.
     #[inline]
     pub fn segment<T: Layout>(&mut self) -> Result<T, Failure> {
-        let (segment, _) = T::read_from_prefix(self.rest()?).map_err(|_| Failure::MALFORMED_SEND)?;
+        let (segment, _) =
+            T::read_from_prefix(self.rest()?).map_err(|_| Failure::MALFORMED_SEND)?;
         self.at += T::SIZE;
         Ok(segment)
     }

@@ -55,7 +55,8 @@ impl Umr {
         if translations.len() > 0 {
             let mut entries = Vec::with_capacity(translations.len());
             translations.read(path, user, &mut entries)?;
-            let offset = u64::from(control.xlt_offset_47_16()) << 16 | u64::from(control.xlt_offset());
+            let offset =
+                u64::from(control.xlt_offset_47_16()) << 16 | u64::from(control.xlt_offset());
             let offset = if control.has_offset() { offset * SEGMENT_SIZE as u64 } else { 0 };
             path.keys.load(index, offset, &entries).map_err(|_| Failure::BAD_BIND)?;
         }

@@ -39,7 +39,9 @@ impl DataPath {
         let to = packet.destination();
         let local = !to.is_group() && (to == self.mac || self.addresses.has_mac(to));
         let loopback = match packet {
-            Packet::Roce(train) => local || (to.is_group() && self.addresses.accepts(&train.header.route)),
+            Packet::Roce(train) => {
+                local || (to.is_group() && self.addresses.accepts(&train.header.route))
+            }
             Packet::Frame(_) => (local || to.is_group()) && self.loops_frames_back(source, to),
         };
         if loopback {
@@ -89,7 +91,9 @@ impl DataPath {
                     place += 1;
                 }
             }
-            Qpn::GSI => self.addresses.gsi.into_iter().for_each(|gsi| self.deliver(gsi, train, origin)),
+            Qpn::GSI => {
+                self.addresses.gsi.into_iter().for_each(|gsi| self.deliver(gsi, train, origin))
+            }
             qpn => self.deliver(qpn, train, origin),
         }
     }

@@ -73,7 +73,8 @@ impl Rq {
 
     fn take(&mut self, path: &mut DataPath) -> Option<Receive> {
         let context = &self.context;
-        let owner = Owner { pd: context.wq().pd(), cqn: context.cqn(), user_index: context.user_index() };
+        let owner =
+            Owner { pd: context.wq().pd(), cqn: context.cqn(), user_index: context.user_index() };
         self.wqes.take(path, owner)
     }
 
@@ -97,7 +98,9 @@ impl Rq {
             return path.counters.add(Counter::RxOversizePktsBuffer, 1);
         }
         let placed = wqe.place(path, self.rqn, MAC_BYTES, Payload::Bytes(rest));
-        if let Err(failure) = placed.and_then(|()| wqe.place(path, self.rqn, 0, Payload::Bytes(macs))) {
+        if let Err(failure) =
+            placed.and_then(|()| wqe.place(path, self.rqn, 0, Payload::Bytes(macs)))
+        {
             self.report(path, &wqe, failure);
             return self.set_state(path.now, WqState::ERROR);
         }

@@ -35,8 +35,10 @@ fn hash(tir: &Tirc, headers: &Inspection<'_>) -> (u32, u8) {
             *field = &[];
         }
     }
-    let l3_code = if fields[0].is_empty() && fields[1].is_empty() { 0 } else { 1 + u8::from(l3 == L3::Ipv6) };
-    let l4_code = if fields[2].is_empty() && fields[3].is_empty() { 0 } else { 1 + u8::from(l4 == L4::Udp) };
+    let l3_code =
+        if fields[0].is_empty() && fields[1].is_empty() { 0 } else { 1 + u8::from(l3 == L3::Ipv6) };
+    let l4_code =
+        if fields[2].is_empty() && fields[3].is_empty() { 0 } else { 1 + u8::from(l4 == L4::Udp) };
     // A symmetric hash takes the XOR of the two ends in the place of each.
     let other_end = |place: usize| if tir.rx_hash_symmetric() { fields[place ^ 1] } else { &[] };
     let input = (0..fields.len()).flat_map(|place| {
@@ -88,9 +90,11 @@ impl DataPath {
             }
             let (hash, hash_type) = hash(tir, &headers);
             let rqn = match tir.disp_type() {
-                INDIRECT => self.rqts.get(tir.indirect_table()).and_then(|Rqt { queues, .. }| {
-                    queues.get((hash as usize).checked_rem(queues.len())?).copied()
-                }),
+                INDIRECT => {
+                    self.rqts.get(tir.indirect_table()).and_then(|Rqt { queues, .. }| {
+                        queues.get((hash as usize).checked_rem(queues.len())?).copied()
+                    })
+                }
                 _ => Some(tir.inline_rqn()),
             };
             let cqe = Cqe::default().with_rss_hash_result(hash).with_rss_hash_type(hash_type);

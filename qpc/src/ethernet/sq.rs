@@ -68,7 +68,11 @@ impl Sq {
 
     pub(crate) fn take_turn(&mut self, path: &mut DataPath, burst: &mut Burst) {
         let priority = path.tises.get(self.context.tis_num_0()).map_or(0, |tis| tis.prio() >> 1);
-        while self.rung && self.context.state() == WqState::READY && burst.room() > 0 && burst.admits(priority) {
+        while self.rung
+            && self.context.state() == WqState::READY
+            && burst.room() > 0
+            && burst.admits(priority)
+        {
             self.rung = self.serve_one(path, burst);
         }
         if let Some(mut flush) = self.flush {
@@ -95,7 +99,9 @@ impl Sq {
         let completed = match sent {
             Ok(()) if !control.signalled() => Ok(()),
             Ok(()) => path.complete(self.context.cqn(), cqe),
-            Err(failure) => path.complete(self.context.cqn(), failure.report(cqe, CqeOpcode::REQUESTER_ERROR)),
+            Err(failure) => {
+                path.complete(self.context.cqn(), failure.report(cqe, CqeOpcode::REQUESTER_ERROR))
+            }
         };
         if ready && (sent.is_err() || completed.is_err()) {
             self.set_state(path.now, WqState::ERROR);

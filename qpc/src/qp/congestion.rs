@@ -40,7 +40,8 @@ impl Qp {
     pub(super) fn slow_down(&mut self, path: &mut DataPath) {
         path.counters.add(Counter::RpCnpHandled, 1);
         let (now, parameters) = (path.now, &path.congestion);
-        let limiter = self.congestion.limiter.get_or_insert_with(|| RateLimiter::new(now, parameters).into());
+        let limiter =
+            self.congestion.limiter.get_or_insert_with(|| RateLimiter::new(now, parameters).into());
         limiter.on_cnp(now, parameters);
     }
 
@@ -68,7 +69,8 @@ impl Qp {
         let cnp = self.header(route, Operation::CongestionNotification, Psn::default());
         self.congestion.next_cnp = path.now + parameters.min_time_between_cnps;
         path.counters.add(Counter::NpCnpSent, 1);
-        path.schedule.send_first(self.qpn, RoceHeader { transport: Transport::Cnp, destination, ..cnp });
+        path.schedule
+            .send_first(self.qpn, RoceHeader { transport: Transport::Cnp, destination, ..cnp });
     }
 }
 

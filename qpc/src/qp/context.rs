@@ -1,6 +1,6 @@
 //! State transitions, and the context that `QUERY_QP` shows.
 
-use cxemu_counters::SetRef;
+use cxemu_counters::{SetRef, SetRole};
 use cxemu_ifc::{Ads, QpOptions, QpState, Qpc, ServiceType};
 use cxemu_net::{Mac, Psn, Route, Transport};
 
@@ -74,7 +74,8 @@ impl Qp {
             return Err(TransitionError::WrongState);
         }
         let options = options | transition.implied();
-        let mut context = options.iter().fold(self.context, |context, option| copy(option, given, context));
+        let mut context =
+            options.iter().fold(self.context, |context, option| copy(option, given, context));
         if transition == Transition::InitToRtr {
             context.set_mtu(given.mtu());
             context.set_log_msg_max(given.log_msg_max());
@@ -100,6 +101,7 @@ impl Qp {
             self.route = Some(route.ok_or(TransitionError::NoSuchGid)?);
         }
 
+        path.counters.sets.note_role(counter_set, SetRole::Rdma);
         (self.context, self.counter_set) = (context.with_state(to), counter_set);
         match transition {
             Transition::InitToRtr => self.responder.expected = Psn::new(given.next_rcv_psn()),
@@ -121,9 +123,9 @@ impl Qp {
         let mut rq = std::mem::replace(&mut self.rq, crate::ReceiveQueue::None);
         rq.restart();
         self.sq.iter_mut().for_each(|sq| sq.restart());
-        let context = QpOptions::all().iter().fold(self.context, |context, option| {
-            copy(option, &Qpc::default(), context)
-        });
+        let context = QpOptions::all()
+            .iter()
+            .fold(self.context, |context, option| copy(option, &Qpc::default(), context));
         *self = Self::new(self.qpn, context, self.sq.take(), rq);
     }
 

@@ -44,10 +44,16 @@ impl Qp {
         Some(RoceHeader { destination, solicited, ..self.header(route, operation, wqe.psn) })
     }
 
-    pub(super) fn receive_datagram(&mut self, path: &mut DataPath, train: &Train<'_>, origin: Origin) {
+    pub(super) fn receive_datagram(
+        &mut self,
+        path: &mut DataPath,
+        train: &Train<'_>,
+        origin: Origin,
+    ) {
         let (header, payload) = (&train.header, train.payload);
         let Operation::Datagram { q_key, source, immediate } = header.operation else { return };
-        let own_multicast = header.destination == Qpn::MULTICAST && origin == Origin::Loopback(self.qpn);
+        let own_multicast =
+            header.destination == Qpn::MULTICAST && origin == Origin::Loopback(self.qpn);
         if own_multicast && self.context.block_lb_mc() {
             return;
         }
@@ -60,7 +66,9 @@ impl Qp {
         };
         let grh = header.grh(payload.len());
         let placed = wqe.place(path, self.qpn, grh.len(), payload);
-        if let Err(failure) = placed.and_then(|()| wqe.place(path, self.qpn, 0, Payload::Bytes(&grh))) {
+        if let Err(failure) =
+            placed.and_then(|()| wqe.place(path, self.qpn, 0, Payload::Bytes(&grh)))
+        {
             self.fail_receive(path, &wqe, failure);
             return self.enter_error(path, None);
         }

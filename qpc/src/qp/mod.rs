@@ -194,9 +194,7 @@ impl Qp {
         if let Some(event) = event {
             self.announce(path, event);
         }
-        if let ReceiveQueue::Shared(_) = self.rq
-            && self.transport() != Transport::Xrc
-        {
+        if let ReceiveQueue::Shared(_) = self.rq {
             // The event promises that the QP will complete no more of the SRQ's WQEs.
             self.flush_receive(path);
             self.announce(path, EventType::SRQ_LAST_WQE);
@@ -207,7 +205,8 @@ impl Qp {
     #[inline]
     fn take_receive(&mut self, path: &mut DataPath, srq: Option<Srqn>) -> Option<Receive> {
         let context = &self.context;
-        let owner = Owner { pd: context.pd(), cqn: context.cqn_rcv(), user_index: context.user_index() };
+        let owner =
+            Owner { pd: context.pd(), cqn: context.cqn_rcv(), user_index: context.user_index() };
         match srq {
             Some(srqn) => ReceiveQueue::Shared(srqn).take(path, owner),
             None => self.rq.take(path, owner),

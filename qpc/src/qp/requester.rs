@@ -43,7 +43,14 @@ impl Requester {
     /// Starts with nothing in flight.
     pub fn start(&mut self, psn: Psn) {
         let runnable = true;
-        *self = Self { unacknowledged: psn, next: psn, highest: psn, unassigned: psn, runnable, ..Self::default() };
+        *self = Self {
+            unacknowledged: psn,
+            next: psn,
+            highest: psn,
+            unassigned: psn,
+            runnable,
+            ..Self::default()
+        };
     }
 
     /// Resends from the oldest unacknowledged packet.
@@ -80,7 +87,8 @@ impl Qp {
             && burst.room() > 0
             && self.congestion.next_send().max(self.requester.retry.not_before) <= path.now
         {
-            let fetched = self.requester.cursor < self.requester.wqes.len() || self.fetch(path, burst);
+            let fetched =
+                self.requester.cursor < self.requester.wqes.len() || self.fetch(path, burst);
             match if fetched { self.send_next(path, burst) } else { Progress::Stalled } {
                 Progress::Made => {}
                 Progress::Stalled => self.requester.runnable = false,
@@ -158,7 +166,9 @@ impl Qp {
                 burst.charge(wqe.data.len());
                 return self.settle(result.map_or_else(Work::Failed, |()| Work::Done));
             }
-            Work::Datagram(vector, immediate) => self.datagram_header(path, wqe, vector, *immediate),
+            Work::Datagram(vector, immediate) => {
+                self.datagram_header(path, wqe, vector, *immediate)
+            }
             _ => self.request_header(wqe),
         };
         let Some(header) = header else {
@@ -173,7 +183,9 @@ impl Qp {
         let index = next.since(wqe.psn);
         let offset = (index as usize) << self.log_mtu();
         let longest = self.longest_run(burst);
-        let mut push = |count: u32, len| burst.push_train(path, user, header, count, &wqe.data, offset..offset + len);
+        let mut push = |count: u32, len| {
+            burst.push_train(path, user, header, count, &wqe.data, offset..offset + len)
+        };
         let outcome = if wqe.work.awaits_data() {
             // One request stands for all the PSNs of its response.
             push(1, 0).map(|size| (wqe.packets - index, size))
@@ -228,12 +240,18 @@ impl Qp {
         let at_end = |trailer| if ends { trailer } else { Trailer::None };
         let operation = match wqe.work {
             Work::Send(trailer) => Operation::Send { position, trailer: at_end(trailer) },
-            Work::Write(remote, trailer) => Operation::Write { position, remote, trailer: at_end(trailer) },
+            Work::Write(remote, trailer) => {
+                Operation::Write { position, remote, trailer: at_end(trailer) }
+            }
             Work::Atomic(remote, atomic) => Operation::Atomic { remote, atomic },
             Work::Read(Remote { address, key, len }) => {
                 // A repeated READ asks only for what is still missing.
                 let done = index << self.log_mtu();
-                Operation::Read(Remote { address: address.wrapping_add(done.into()), key, len: len - done })
+                Operation::Read(Remote {
+                    address: address.wrapping_add(done.into()),
+                    key,
+                    len: len - done,
+                })
             }
             _ => return None,
         };

@@ -6,7 +6,8 @@ use std::sync::atomic::{Ordering, fence};
 use cxemu_counters::QCounter;
 use cxemu_ifc::{CqeOpcode, EventType, QpState, Srqn};
 use cxemu_net::{
-    Acknowledgement, Atomic, Operation, Position, Psn, Remote, RoceHeader, Trailer, Train, Transport,
+    Acknowledgement, Atomic, Operation, Position, Psn, Remote, RoceHeader, Trailer, Train,
+    Transport,
 };
 
 use super::Qp;
@@ -23,8 +24,13 @@ use crate::{DataPath, limits};
 enum Message {
     #[default]
     None,
-    Send { done: usize },
-    Write { remote: Remote, done: usize },
+    Send {
+        done: usize,
+    },
+    Write {
+        remote: Remote,
+        done: usize,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -66,7 +72,8 @@ enum Refusal {
 impl Qp {
     #[inline]
     pub(super) fn receive_request(&mut self, path: &mut DataPath, train: &Train<'_>) {
-        if !std::mem::replace(&mut self.responder.established, true) && self.state() == QpState::RTR {
+        if !std::mem::replace(&mut self.responder.established, true) && self.state() == QpState::RTR
+        {
             self.announce(path, EventType::COMMUNICATION_ESTABLISHED);
         }
         let (psn, expected) = (train.header.psn, self.responder.expected);
@@ -90,7 +97,8 @@ impl Qp {
         match self.execute(path, train) {
             Ok(psns) => {
                 (self.responder.expected, self.responder.awaiting_resend) = (psn.plus(psns), false);
-                let answered = matches!(train.header.operation, Operation::Read(_) | Operation::Atomic { .. });
+                let answered =
+                    matches!(train.header.operation, Operation::Read(_) | Operation::Atomic { .. });
                 if train.header.ack_request && !answered && self.is_reliable() {
                     self.acknowledge(path, Acknowledgement::Ack, psn.plus(psns - 1));
                 }
@@ -115,7 +123,9 @@ impl Qp {
             return Err(Refusal::InvalidRequest);
         }
         match header.operation {
-            Operation::Send { position, trailer } => self.execute_send(path, train, position, trailer)?,
+            Operation::Send { position, trailer } => {
+                self.execute_send(path, train, position, trailer)?
+            }
             Operation::Write { position, remote, trailer } => {
                 self.execute_write(path, train, position, remote, trailer)?;
             }
@@ -134,7 +144,11 @@ impl Qp {
     #[inline]
     fn check_length(&self, train: &Train<'_>, position: Position) -> Result<(), Refusal> {
         let (len, full) = (train.payload.len(), (train.count as usize) << self.log_mtu());
-        if len == full || (position.ends() && len < full) { Ok(()) } else { Err(Refusal::BadLength) }
+        if len == full || (position.ends() && len < full) {
+            Ok(())
+        } else {
+            Err(Refusal::BadLength)
+        }
     }
 
     /// The SRQ that an XRC request names, if it is in the QP's XRC domain.
@@ -151,7 +165,12 @@ impl Qp {
 
     /// Who uses the rkey of a request: under XRC, the domain is the SRQ's.
     #[inline]
-    pub(super) fn remote_use(&self, path: &DataPath, header: &RoceHeader, access: Access) -> Option<Use> {
+    pub(super) fn remote_use(
+        &self,
+        path: &DataPath,
+        header: &RoceHeader,
+        access: Access,
+    ) -> Option<Use> {
         let user = self.using(access);
         let allowed = match access {
             Access::RemoteRead => self.context.rre(),
@@ -230,7 +249,9 @@ impl Qp {
         self.check_length(train, position)?;
         let (mut payload, total) = (train.payload, remote.len as usize);
         let done = offset + payload.len();
-        if total > 1 << limits::LOG_MESSAGE || if position.ends() { done != total } else { done >= total } {
+        if total > 1 << limits::LOG_MESSAGE
+            || if position.ends() { done != total } else { done >= total }
+        {
             return Err(Refusal::InvalidRequest);
         }
         if trailer != Trailer::None {
@@ -260,7 +281,13 @@ impl Qp {
         }
         self.end_message();
         if let Trailer::Immediate(immediate) = trailer {
-            self.complete_receive(path, &train.header, CqeOpcode::WRITE_IMMEDIATE, immediate, total);
+            self.complete_receive(
+                path,
+                &train.header,
+                CqeOpcode::WRITE_IMMEDIATE,
+                immediate,
+                total,
+            );
         }
         Ok(())
     }
@@ -274,7 +301,8 @@ impl Qp {
         counter: QCounter,
     ) -> Result<Use, Refusal> {
         let user = self.remote_use(path, header, access).ok_or(Refusal::InvalidRequest)?;
-        let outstanding = self.responder.responses.iter().filter(|response| response.is_first_read());
+        let outstanding =
+            self.responder.responses.iter().filter(|response| response.is_first_read());
         if outstanding.count() >> self.context.log_rra_max() > 0 {
             return Err(Refusal::InvalidRequest);
         }
@@ -282,7 +310,12 @@ impl Qp {
         Ok(user)
     }
 
-    fn execute_read(&mut self, path: &mut DataPath, header: &RoceHeader, remote: Remote) -> Result<(), Refusal> {
+    fn execute_read(
+        &mut self,
+        path: &mut DataPath,
+        header: &RoceHeader,
+        remote: Remote,
+    ) -> Result<(), Refusal> {
         if remote.len > 1 << limits::LOG_MESSAGE {
             return Err(Refusal::InvalidRequest);
         }
@@ -368,7 +401,9 @@ impl Qp {
             }
             Refusal::InvalidRequest => (InvalidRequest, Some(EventType::WQ_INVALID_REQUEST), None),
             Refusal::BadLength => (InvalidRequest, Some(EventType::WQ_ACCESS_ERROR), None),
-            Refusal::Access(KeyError::Dma(_)) => (OperationalError, Some(EventType::WQ_FATAL), None),
+            Refusal::Access(KeyError::Dma(_)) => {
+                (OperationalError, Some(EventType::WQ_FATAL), None)
+            }
             Refusal::Access(_) => {
                 // A real card leaves this counter alone when it refuses a plain WRITE.
                 if !matches!(header.operation, Operation::Write { trailer: Trailer::None, .. }) {

@@ -76,7 +76,9 @@ impl Qp {
         let psn = train.header.psn;
         match train.header.operation {
             Operation::Read(remote) => {
-                let Some(user) = self.remote_use(path, &train.header, Access::RemoteRead) else { return };
+                let Some(user) = self.remote_use(path, &train.header, Access::RemoteRead) else {
+                    return;
+                };
                 if self.packets_for(remote.len as usize) <= self.responder.expected.since(psn) {
                     self.forget_responses_from(psn);
                     self.queue_read(psn, user, remote, true);
@@ -124,8 +126,13 @@ impl Qp {
             let (len, log_mtu) = (remote.len as usize, self.log_mtu());
             let left = self.packets_for(len) - sent;
             let position = Position::new(sent == 0, left == 1);
-            let header = self.header(route, Operation::ReadResponse { position, msn }, psn.plus(sent));
-            let count = if position == Position::Middle { (left - 1).min(self.longest_run(burst)) } else { 1 };
+            let header =
+                self.header(route, Operation::ReadResponse { position, msn }, psn.plus(sent));
+            let count = if position == Position::Middle {
+                (left - 1).min(self.longest_run(burst))
+            } else {
+                1
+            };
             let bytes = (sent as usize) << log_mtu..len.min(((sent + count) as usize) << log_mtu);
             let source = Segments::single(remote.key, remote.address, len);
             match burst.push_train(path, user, header, count, &source, bytes) {
@@ -135,7 +142,9 @@ impl Qp {
             if count == left {
                 burst.charge(0);
                 self.responder.responses.pop_front();
-            } else if let Some(Response { body: Body::Read { sent, .. }, .. }) = self.responder.responses.front_mut() {
+            } else if let Some(Response { body: Body::Read { sent, .. }, .. }) =
+                self.responder.responses.front_mut()
+            {
                 *sent += count;
             }
         }

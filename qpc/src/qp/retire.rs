@@ -20,7 +20,8 @@ impl Qp {
             return;
         }
         let (psn, operation) = (train.header.psn, train.header.operation);
-        let kind = if let Operation::Acknowledge { kind, .. } = operation { Some(kind) } else { None };
+        let kind =
+            if let Operation::Acknowledge { kind, .. } = operation { Some(kind) } else { None };
         match kind {
             Some(NotReady(_)) => self.count(path, QCounter::RnrNakRetryErr),
             Some(SequenceError) => self.count(path, QCounter::PacketSeqErr),
@@ -70,7 +71,8 @@ impl Qp {
         let result;
         let payload = match (&wqe.work, train.header.operation) {
             (Work::Read(_), Operation::ReadResponse { position, .. })
-                if position.ends() == ends && (train.count == 1 || position == Position::Middle) =>
+                if position.ends() == ends
+                    && (train.count == 1 || position == Position::Middle) =>
             {
                 train.payload
             }
@@ -80,11 +82,13 @@ impl Qp {
             }
             _ => return self.fail_oldest(path, Failure::BAD_RESPONSE),
         };
-        let expected = if ends { wqe.data.len() - offset } else { (train.count as usize) << self.log_mtu() };
+        let expected =
+            if ends { wqe.data.len() - offset } else { (train.count as usize) << self.log_mtu() };
         if payload.len() != expected || index + train.count > wqe.packets {
             return self.fail_oldest(path, Failure::BAD_RESPONSE);
         }
-        if let Err(error) = wqe.data.scatter(path, self.using(Access::LocalWrite), offset, payload) {
+        if let Err(error) = wqe.data.scatter(path, self.using(Access::LocalWrite), offset, payload)
+        {
             return self.fail_oldest(path, error.into());
         }
         if ends {
@@ -103,7 +107,9 @@ impl Qp {
             && let Some(wqe) = self.requester.wqes.front()
         {
             match wqe.work {
-                Work::Failed(failure) if self.is_reliable() || through == self.requester.highest => {
+                Work::Failed(failure)
+                    if self.is_reliable() || through == self.requester.highest =>
+                {
                     return self.fail_oldest(path, failure);
                 }
                 Work::Failed(_) | Work::Umr(_) | Work::Read(_) | Work::Atomic(..) => break,
@@ -155,7 +161,11 @@ impl Qp {
             self.count(path, QCounter::ReqCqeFlushError);
         }
         let cqe = send_completion(wqe.control, self.qpn, self.context.user_index());
-        self.complete(path, self.context.cqn_snd(), failure.report(cqe, CqeOpcode::REQUESTER_ERROR));
+        self.complete(
+            path,
+            self.context.cqn_snd(),
+            failure.report(cqe, CqeOpcode::REQUESTER_ERROR),
+        );
         true
     }
 
@@ -176,7 +186,10 @@ impl Qp {
             self.fetch(path, burst);
         }
         let first = std::mem::take(&mut self.stopped_by_software);
-        self.report_oldest(path, if first { Failure::STOPPED_BY_SOFTWARE } else { Failure::FLUSHED })
+        self.report_oldest(
+            path,
+            if first { Failure::STOPPED_BY_SOFTWARE } else { Failure::FLUSHED },
+        )
     }
 
     /// Leaves the send queue's error state. What was posted until now is flushed, not sent.

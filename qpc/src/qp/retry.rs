@@ -111,7 +111,10 @@ impl Qp {
         retry.expiries += 1;
         retry.used += u8::from(retry.expiries >= early);
         let (is_early, used) = (retry.expiries <= early, retry.used);
-        self.count(path, if is_early { QCounter::RoceAdpRetrans } else { QCounter::LocalAckTimeoutErr });
+        self.count(
+            path,
+            if is_early { QCounter::RoceAdpRetrans } else { QCounter::LocalAckTimeoutErr },
+        );
         // A real card with a retry count of 0 also goes on to a first full timeout.
         let allowed = if self.context.retry_count() == 0 { 2 } else { self.context.retry_count() };
         if used >= allowed {

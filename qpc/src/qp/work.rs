@@ -70,7 +70,8 @@ impl Wqe {
     fn parse_work(&mut self, reader: &mut WqeReader<'_>, context: &Qpc) -> Result<Work, Failure> {
         use {ServiceType as St, WqeOpcode as Op};
         reader.rest()?;
-        let (service, opcode, immediate) = (context.st(), self.control.opcode(), self.control.imm());
+        let (service, opcode, immediate) =
+            (context.st(), self.control.opcode(), self.control.imm());
         if service == St::XRC && opcode != Op::NOP {
             self.xrc_srq = reader.segment::<XrcSegment>()?.srqn();
         }

@@ -1,0 +1,86 @@
+//! BAR0: the init segment, and the doorbells of the UAR pages.
+
+use cxemu_ifc::{
+    ControlSegment, CqDoorbell, HealthBuffer, InitSegment, Layout, UAR_SIZE, UarPage, uar,
+};
+use cxemu_net::Time;
+
+use crate::Function;
+use crate::command_queue::{LOG_SLOT_SIZE, LOG_SLOTS};
+use crate::identity::{FIRMWARE_VERSION, HARDWARE_ID};
+
+const COMMAND_INTERFACE: u16 = 5;
+const QUEUE_ADDRESS_HIGH: u64 = 0x10;
+const QUEUE_ADDRESS_LOW: u64 = 0x14;
+const COMMAND_DOORBELL: u64 = 0x18;
+/// Values of `interface_state`.
+const FULL_DRIVER: u8 = 0;
+const DISABLED: u8 = 1;
+
+impl Function {
+    /// Reads BAR0. Only the init segment holds anything.
+    pub fn bar_read(&mut self, now: Time, offset: u64, data: &mut [u8]) {
+        let segment = self.init_segment(now);
+        let held = usize::try_from(offset).ok().and_then(|offset| segment.0.get(offset..));
+        let bytes = held.unwrap_or_default().iter().chain(std::iter::repeat(&0));
+        data.iter_mut().zip(bytes).for_each(|(target, byte)| *target = *byte);
+    }
+
+    fn init_segment(&self, now: Time) -> InitSegment {
+        let (major, minor, subminor) = FIRMWARE_VERSION;
+        let version = u32::from(major) << 24 | u32::from(minor) << 16 | u32::from(subminor);
+        let queue = self.commands.address();
+        let mut segment = InitSegment::default();
+        segment.set_fw_major(major.into());
+        segment.set_fw_minor(minor.into());
+        segment.set_fw_subminor(subminor);
+        segment.set_command_interface(COMMAND_INTERFACE);
+        segment.set_cmdq_addr_h((queue.unwrap_or_default().0 >> 32) as u32);
+        segment.set_cmdq_page((queue.unwrap_or_default().0 >> 12) as u32);
+        segment.set_interface_state(if queue.is_some() { FULL_DRIVER } else { DISABLED });
+        segment.set_log_cmdq_size(LOG_SLOTS);
+        segment.set_log_cmdq_stride(LOG_SLOT_SIZE);
+        segment.set_health(HealthBuffer::default().with_fw_ver(version).with_hw_id(HARDWARE_ID));
+        segment.set_internal_timer_h((now.0 >> 32) as u32);
+        segment.set_internal_timer_l(now.0 as u32);
+        // About a tick a millisecond; the driver takes 0 and all ones for a dead card.
+        segment.set_health_counter(1 + ((now.0 >> 20) % 0xff_fffe) as u32);
+        segment
+    }
+
+    /// Writes BAR0. A write that names nothing is ignored, as on the bus.
+    pub fn bar_write(&mut self, now: Time, offset: u64, data: &[u8]) {
+        let word = data.first_chunk().map(|word| u32::from_be_bytes(*word));
+        match (offset, word) {
+            (QUEUE_ADDRESS_HIGH, Some(high)) => self.commands.address_high = high,
+            (QUEUE_ADDRESS_LOW, Some(low)) => {
+                // A driver that starts, or asks for a reset, is not the one that made the objects.
+                self.disable();
+                if (low >> 8) as u8 & 7 == FULL_DRIVER {
+                    self.commands.start(low & !0xfff);
+                }
+            }
+            (COMMAND_DOORBELL, Some(slots)) => self.commands.ring(slots),
+            (_, Some(word)) => self.uar_write(now, offset, word, data),
+            _ => {}
+        }
+    }
+
+    fn uar_write(&mut self, now: Time, offset: u64, word: u32, data: &[u8]) {
+        let allocated = u32::try_from(offset / UAR_SIZE)
+            .is_ok_and(|page| self.session.uars.contains(UarPage(page)));
+        if !allocated {
+            return;
+        }
+        let path = &mut self.path;
+        match (offset % UAR_SIZE, data.first_chunk::<8>()) {
+            (uar::CQ_ARM, Some(bytes)) => path.arm_cq(now, CqDoorbell(u64::from_be_bytes(*bytes))),
+            (uar::EQ_ARM, _) => path.events.ring(&path.memory, word, true),
+            (uar::EQ_UPDATE, _) => path.events.ring(&path.memory, word, false),
+            (uar::SEND.., Some(bytes)) => {
+                path.ring_send(now, ControlSegment::from_prefix(bytes).qpn())
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The table that ties each opcode to its handler, and through the handler to its layouts.
+
+mod addresses;
+mod cq;
+mod domains;
+mod eq;
+mod hca;
+mod interfaces;
+mod mkey;
+mod pages;
+mod qp;
+mod rings;
+mod srq;
+mod vport;
+mod work_queues;
+
+use cxemu_ifc::{Description, Layout, Opcode};
+use cxemu_net::Time;
+
+pub(crate) use vport::Vport;
+
+use crate::error::{CommandError, Result, require};
+use crate::function::Phase;
+use crate::request::{Reply, Request};
+use crate::{Command, Function, registers};
+
+type Handler<I, O> = fn(&mut Function, Request<'_, I>) -> Result<O>;
+
+struct Entry {
+    /// How far the function must have come.
+    phase: Phase,
+    max_op_mod: u16,
+    layouts: (&'static Description, &'static Description),
+    run: fn(&mut Function, Time, &Command) -> Result<Vec<u8>>,
+}
+
+/// Rows are `OPCODE => handler`, or `OPCODE / highest op_mod => handler`, under their phase.
+macro_rules! commands {
+    ($($phase:ident { $($opcode:ident $(/ $max_op_mod:literal)? => $handler:path,)* })*) => {
+        fn entry(opcode: Opcode) -> Option<Entry> {
+            match opcode {
+                $($(Opcode::$opcode => Some(Entry {
+                    phase: Phase::$phase,
+                    max_op_mod: 0 $(| $max_op_mod)?,
+                    layouts: layouts($handler),
+                    run: |function, now, command| call($handler, function, now, command),
+                }),)*)*
+                _ => None,
+            }
+        }
+    };
+}
+
+commands! {
+    Disabled {
+        ENABLE_HCA => hca::enable,
+        NOP => hca::nop,
+    }
+    Enabled {
+        DISABLE_HCA => hca::disable,
+        QUERY_ISSI => hca::query_issi,
+        SET_ISSI => hca::set_issi,
+        QUERY_HCA_CAP / 0xffff => hca::query_capabilities,
+        SET_HCA_CAP / 0xffff => hca::set_capabilities,
+        QUERY_ADAPTER => hca::query_adapter,
+        INIT_HCA => hca::init,
+        QUERY_PAGES / 3 => pages::query,
+        MANAGE_PAGES / 2 => pages::manage,
+        ACCESS_REG / 1 => registers::access,
+    }
+    Initialised {
+        TEARDOWN_HCA => hca::teardown,
+
+        ALLOC_UAR => domains::alloc_uar,
+        DEALLOC_UAR => domains::dealloc_uar,
+        ALLOC_PD => domains::alloc_pd,
+        DEALLOC_PD => domains::dealloc_pd,
+        ALLOC_XRCD => domains::alloc_xrcd,
+        DEALLOC_XRCD => domains::dealloc_xrcd,
+        ALLOC_TRANSPORT_DOMAIN => domains::alloc_transport_domain,
+        DEALLOC_TRANSPORT_DOMAIN => domains::dealloc_transport_domain,
+
+        CREATE_EQ => eq::create,
+        QUERY_EQ => eq::query,
+        DESTROY_EQ => eq::destroy,
+
+        CREATE_CQ => cq::create,
+        MODIFY_CQ / 1 => cq::modify,
+        QUERY_CQ => cq::query,
+        DESTROY_CQ => cq::destroy,
+
+        CREATE_MKEY => mkey::create,
+        QUERY_MKEY => mkey::query,
+        DESTROY_MKEY => mkey::destroy,
+
+        CREATE_QP => qp::create,
+        RST2INIT_QP => qp::reset_to_init,
+        INIT2INIT_QP => qp::init_to_init,
+        INIT2RTR_QP => qp::init_to_rtr,
+        RTR2RTS_QP => qp::rtr_to_rts,
+        RTS2RTS_QP => qp::rts_to_rts,
+        SQERR2RTS_QP => qp::sq_error_to_rts,
+        TO_ERR_QP => qp::to_error,
+        TO_RST_QP => qp::to_reset,
+        QUERY_QP => qp::query,
+        DESTROY_QP => qp::destroy,
+
+        CREATE_RMP => srq::create,
+        MODIFY_RMP => srq::modify,
+        QUERY_RMP => srq::query,
+        DESTROY_RMP => srq::destroy,
+        CREATE_XRC_SRQ => srq::create_xrc,
+        ARM_XRC_SRQ / 1 => srq::arm_xrc,
+        QUERY_XRC_SRQ => srq::query_xrc,
+        DESTROY_XRC_SRQ => srq::destroy_xrc,
+
+        SET_ROCE_ADDRESS => addresses::set_gid,
+        QUERY_ROCE_ADDRESS => addresses::query_gid,
+        ATTACH_TO_MCG => addresses::attach,
+        DETACH_FROM_MCG => addresses::detach,
+
+        QUERY_NIC_VPORT_CONTEXT => vport::query,
+        MODIFY_NIC_VPORT_CONTEXT => vport::modify,
+        QUERY_VPORT_STATE => vport::query_state,
+
+        CREATE_SQ => work_queues::create_sq,
+        MODIFY_SQ => work_queues::modify_sq,
+        QUERY_SQ => work_queues::query_sq,
+        DESTROY_SQ => work_queues::destroy_sq,
+        CREATE_RQ => work_queues::create_rq,
+        MODIFY_RQ => work_queues::modify_rq,
+        QUERY_RQ => work_queues::query_rq,
+        DESTROY_RQ => work_queues::destroy_rq,
+
+        CREATE_TIS => interfaces::create_tis,
+        MODIFY_TIS => interfaces::modify_tis,
+        DESTROY_TIS => interfaces::destroy_tis,
+        CREATE_TIR => interfaces::create_tir,
+        MODIFY_TIR => interfaces::modify_tir,
+        DESTROY_TIR => interfaces::destroy_tir,
+        CREATE_RQT => interfaces::create_rqt,
+        MODIFY_RQT => interfaces::modify_rqt,
+        DESTROY_RQT => interfaces::destroy_rqt,
+    }
+}
+
+fn layouts<I: Layout, O: Reply>(_: Handler<I, O>) -> (&'static Description, &'static Description) {
+    (<I as Layout>::DESCRIPTION, O::DESCRIPTION)
+}
+
+fn call<I: Layout, O: Reply>(
+    handler: Handler<I, O>,
+    function: &mut Function,
+    now: Time,
+    command: &Command,
+) -> Result<Vec<u8>> {
+    let (input, tail) =
+        I::read_from_prefix(&command.input).map_err(|_| CommandError::SHORT_INPUT)?;
+    // Replies have grown over the years, so only the part that carries an object's id must fit.
+    let essential = (O::DESCRIPTION.bits / 8).min(12);
+    require(command.output_len >= essential, CommandError::SHORT_OUTPUT)?;
+    let (header, output_len) = (command.header(), command.output_len);
+    let request =
+        Request { input, tail, op_mod: header.op_mod(), uid: header.uid(), output_len, now };
+    handler(function, request).map(O::into_bytes)
+}
+
+/// The layouts of a command's input and output, if the firmware has the command.
+pub fn describe(opcode: Opcode) -> Option<(&'static Description, &'static Description)> {
+    entry(opcode).map(|entry| entry.layouts)
+}
+
+impl Function {
+    /// Carries a command out, and returns its output.
+    pub fn execute(&mut self, now: Time, command: &Command) -> Vec<u8> {
+        self.path.now = now;
+        self.dispatch(now, command).unwrap_or_else(CommandError::output)
+    }
+
+    fn dispatch(&mut self, now: Time, command: &Command) -> Result<Vec<u8>> {
+        // A command that was held up past a reset belongs to a driver that is gone.
+        require(self.commands.still_awaits(command), CommandError::WRONG_PHASE)?;
+        let header = command.header();
+        let entry = entry(header.opcode()).ok_or(CommandError::UNKNOWN_OPCODE)?;
+        require(header.op_mod() <= entry.max_op_mod, CommandError::UNKNOWN_OP_MOD)?;
+        require(self.session.phase >= entry.phase, CommandError::WRONG_PHASE)?;
+        (entry.run)(self, now, command)
+    }
+}

@@ -1,0 +1,39 @@
+//! The checks that every send and receive ring passes.
+
+use cxemu_ifc::{SEGMENT_SIZE, WQEBB_SIZE, Wq};
+use cxemu_pcie::DmaAddress;
+use cxemu_qpc::{Buffer, ReceiveRing, Ring, SendQueue, limits};
+
+use crate::error::{CommandError, Result, require};
+
+fn ring(buffer: &mut Buffer, log_size: u8, log_stride: u8) -> Result<Ring> {
+    require(log_size <= limits::LOG_QUEUE_ENTRIES, CommandError::OUT_OF_RANGE)?;
+    buffer.take_ring(log_size, log_stride).ok_or(CommandError::TOO_FEW_PAGES)
+}
+
+/// Takes a send ring off the front of `buffer`.
+pub(super) fn send(buffer: &mut Buffer, log_size: u8, records: u64) -> Result<SendQueue> {
+    Ok(SendQueue::new(ring(buffer, log_size, WQEBB_SIZE.ilog2() as u8)?, DmaAddress(records)))
+}
+
+/// Takes a receive ring off the front of `buffer`.
+pub(super) fn receive(
+    buffer: &mut Buffer,
+    log_size: u8,
+    log_stride: u8,
+    record: u64,
+) -> Result<ReceiveRing> {
+    let strides = SEGMENT_SIZE.ilog2()..=limits::RECEIVE_WQE_BYTES.ilog2();
+    require(strides.contains(&log_stride.into()), CommandError::OUT_OF_RANGE)?;
+    Ok(ReceiveRing::new(ring(buffer, log_size, log_stride)?, DmaAddress(record)))
+}
+
+/// The buffer that a work queue's context describes.
+pub(super) fn buffer(wq: &Wq, pages: &[u8]) -> Buffer {
+    Buffer::new(pages, wq.log_wq_pg_sz(), wq.page_offset())
+}
+
+/// The receive ring that a work queue's context describes.
+pub(super) fn receive_of(wq: &Wq, pages: &[u8]) -> Result<ReceiveRing> {
+    receive(&mut buffer(wq, pages), wq.log_wq_sz(), wq.log_wq_stride(), wq.dbr_addr())
+}

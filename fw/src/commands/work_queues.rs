@@ -1,0 +1,174 @@
+//! Ethernet send and receive queues.
+
+use cxemu_counters::{SetRef, SetRole};
+use cxemu_ifc::*;
+use cxemu_qpc::{QueueKind, ReceiveQueue, Rq, Sq};
+
+use super::rings;
+use crate::Function;
+use crate::error::{CommandError, Result, require};
+use crate::references::Reference;
+use crate::request::Request;
+
+const CYCLIC: u8 = 1;
+/// The `mem_rq_type` of a queue that takes its WQEs from an SRQ.
+const FROM_SRQ: u8 = 1;
+
+fn check_transition(current: WqState, stated: WqState, next: WqState) -> Result<()> {
+    let legal = matches!(
+        (current, next),
+        (WqState::RESET, WqState::READY | WqState::RESET)
+            | (WqState::READY, WqState::READY | WqState::ERROR | WqState::RESET)
+            | (WqState::ERROR, WqState::ERROR | WqState::RESET)
+    );
+    require(current == stated && legal, CommandError::WRONG_STATE)
+}
+
+fn sq_references(context: &Sqc) -> Vec<Reference> {
+    // The driver's internal queues send no frames and have no TIS.
+    let tis = (context.tis_lst_sz() > 0).then(|| Reference::Tis(context.tis_num_0()));
+    [Reference::Pd(context.wq().pd()), Reference::Cq(context.cqn())]
+        .into_iter()
+        .chain(tis)
+        .collect()
+}
+
+fn with_sq<T>(function: &mut Function, sqn: Qpn, act: impl FnOnce(&mut Sq) -> T) -> Result<T> {
+    let acted = function.path.with_queue(sqn, |queue, _| match queue {
+        QueueKind::Sq(sq) => Some(act(sq)),
+        _ => None,
+    });
+    acted.flatten().ok_or(CommandError::NO_SUCH_OBJECT)
+}
+
+pub(super) fn create_sq(
+    function: &mut Function,
+    request: Request<CreateSqIn>,
+) -> Result<CreateSqOut> {
+    let (context, wq) = (request.ctx(), request.ctx().wq());
+    require(context.state() == WqState::RESET, CommandError::WRONG_STATE)?;
+    require(wq.wq_type() == CYCLIC && context.tis_lst_sz() <= 1, CommandError::UNSUPPORTED)?;
+    function.check_uar(wq.uar_page())?;
+    let wqes = rings::send(&mut rings::buffer(&wq, request.tail), wq.log_wq_sz(), wq.dbr_addr())?;
+    let sqn = function.referring_to(&sq_references(&context), |function| {
+        Ok(function
+            .path
+            .queues
+            .insert_with(|sqn| QueueKind::Sq(Sq::new(sqn, context, wqes)).into())?)
+    })?;
+    Ok(CreateSqOut::default().with_sqn(sqn))
+}
+
+pub(super) fn modify_sq(
+    function: &mut Function,
+    request: Request<ModifySqIn>,
+) -> Result<ReplyHeader> {
+    require(request.modify_bitmask() == 0, CommandError::UNSUPPORTED)?;
+    with_sq(function, request.sqn(), |sq| {
+        check_transition(sq.query().state(), request.sq_state(), request.ctx().state())?;
+        sq.set_state(request.now, request.ctx().state());
+        Ok(ReplyHeader::default())
+    })?
+}
+
+pub(super) fn query_sq(function: &mut Function, request: Request<QuerySqIn>) -> Result<QuerySqOut> {
+    Ok(QuerySqOut::default().with_sq_context(with_sq(function, request.sqn(), |sq| sq.query())?))
+}
+
+pub(super) fn destroy_sq(
+    function: &mut Function,
+    request: Request<DestroySqIn>,
+) -> Result<ReplyHeader> {
+    let context = with_sq(function, request.sqn(), |sq| sq.query())?;
+    function.path.remove_queue(request.sqn())?;
+    function.release(&sq_references(&context));
+    Ok(ReplyHeader::default())
+}
+
+fn rq_references(context: &Rqc) -> Vec<Reference> {
+    let source = match context.mem_rq_type() {
+        FROM_SRQ => Reference::Srq(context.rmpn()),
+        _ => Reference::Pd(context.wq().pd()),
+    };
+    vec![source, Reference::Cq(context.cqn())]
+}
+
+fn with_rq<T>(function: &mut Function, rqn: Qpn, act: impl FnOnce(&mut Rq) -> T) -> Result<T> {
+    let acted = function.path.with_queue(rqn, |queue, _| match queue {
+        QueueKind::Rq(rq) => Some(act(rq)),
+        _ => None,
+    });
+    acted.flatten().ok_or(CommandError::NO_SUCH_OBJECT)
+}
+
+fn counter_set(function: &Function, id: CounterSetId) -> Result<SetRef> {
+    match id {
+        CounterSetId(0) => Ok(SetRef::default()),
+        _ => function.path.counters.sets.reference(id).ok_or(CommandError::BAD_REFERENCE),
+    }
+}
+
+pub(super) fn create_rq(
+    function: &mut Function,
+    request: Request<CreateRqIn>,
+) -> Result<CreateRqOut> {
+    let (context, wq) = (request.ctx(), request.ctx().wq());
+    require(context.state() == WqState::RESET, CommandError::WRONG_STATE)?;
+    let wqes = match (context.mem_rq_type(), wq.wq_type()) {
+        (FROM_SRQ, _) => ReceiveQueue::Shared(context.rmpn()),
+        (0, CYCLIC) => ReceiveQueue::Own(rings::receive_of(&wq, request.tail)?),
+        _ => return Err(CommandError::UNSUPPORTED),
+    };
+    let set = counter_set(function, context.counter_set_id())?;
+    let rqn = function.referring_to(&rq_references(&context), |function| {
+        Ok(function
+            .path
+            .queues
+            .insert_with(|rqn| QueueKind::Rq(Rq::new(rqn, context, set, wqes)).into())?)
+    })?;
+    function.path.counters.sets.note_role(set, SetRole::DropQueue);
+    Ok(CreateRqOut::default().with_rqn(rqn))
+}
+
+pub(super) fn modify_rq(
+    function: &mut Function,
+    request: Request<ModifyRqIn>,
+) -> Result<ReplyHeader> {
+    const VLAN_STRIPPING: u64 = 1 << 1;
+    const COUNTER_SET: u64 = 1 << 3;
+    let (selected, given) = (request.modify_bitmask(), request.ctx());
+    require(selected & !(VLAN_STRIPPING | COUNTER_SET) == 0, CommandError::UNSUPPORTED)?;
+    let new_set = (selected & COUNTER_SET != 0)
+        .then(|| counter_set(function, given.counter_set_id()))
+        .transpose()?;
+    let set = with_rq(function, request.rqn(), |rq| {
+        check_transition(rq.context.state(), request.rq_state(), given.state())?;
+        if selected & VLAN_STRIPPING != 0 {
+            rq.context.set_vsd(given.vsd());
+        }
+        if let Some(set) = new_set {
+            rq.counter_set = set;
+            rq.context.set_counter_set_id(set.id());
+        }
+        rq.set_state(request.now, given.state());
+        Result::Ok(rq.counter_set)
+    })??;
+    // The netdev names its set when it creates a queue; a raw packet QP names one later.
+    let role = if new_set.is_some() { SetRole::Rdma } else { SetRole::Ethernet };
+    function.path.counters.sets.note_role(set, role);
+    Ok(ReplyHeader::default())
+}
+
+pub(super) fn query_rq(function: &mut Function, request: Request<QueryRqIn>) -> Result<QueryRqOut> {
+    Ok(QueryRqOut::default().with_rq_context(with_rq(function, request.rqn(), |rq| rq.query())?))
+}
+
+pub(super) fn destroy_rq(
+    function: &mut Function,
+    request: Request<DestroyRqIn>,
+) -> Result<ReplyHeader> {
+    let context = with_rq(function, request.rqn(), |rq| rq.query())?;
+    function.path.remove_queue(request.rqn())?;
+    function.release(&rq_references(&context));
+    Ok(ReplyHeader::default())
+}

@@ -1,0 +1,219 @@
+//! A PCI function: the state that the driver builds up in it, and what resets that state.
+
+use std::collections::BTreeSet;
+
+use cxemu_counters::Counters;
+use cxemu_ifc::{Eqe, Eqn, EventType, Tdn, UAR_SIZE, UarPage, Xrcdn};
+use cxemu_net::{Packet, Port, Time};
+use cxemu_pcie::{ConfigSpace, DmaAddress, GuestMemory};
+use cxemu_qpc::{Burst, DataPath, Egress, Origin, Outgoing, Table, congestion, limits};
+
+use crate::CardSettings;
+use crate::capabilities::Choices;
+use crate::command_queue::CommandQueue;
+use crate::commands::Vport;
+use crate::identity::{BAR0_SIZE, identity, permanent_mac};
+
+/// The pages of BAR0 before this hold the init segment and the MSI-X table.
+const FIRST_UAR: u32 = 4;
+
+/// Something that the function's host should know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// An asynchronous event went to the driver.
+    Event { eqn: Eqn, eqe: Eqe },
+    /// The driver rang for its first command, and guest memory does not show that command.
+    UnsharedMemory,
+}
+
+/// How far the driver has brought the function up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Disabled,
+    Enabled,
+    Initialised,
+}
+
+/// The firmware's record of one driver, apart from the data path.
+pub(crate) struct Session {
+    pub phase: Phase,
+    pub choices: Choices,
+    /// Pages on loan from the driver.
+    pub pages: BTreeSet<DmaAddress>,
+    pub uars: Table<UarPage, ()>,
+    pub xrcds: Table<Xrcdn, ()>,
+    pub transport_domains: Table<Tdn, ()>,
+    pub vport: Vport,
+    /// Whether the driver wants the link up.
+    pub port_enabled: bool,
+    pub node_description: [u8; 64],
+}
+
+impl Default for Session {
+    fn default() -> Self {
+        Self {
+            phase: Phase::Disabled,
+            choices: Choices::default(),
+            pages: BTreeSet::new(),
+            uars: Table::new(FIRST_UAR..(BAR0_SIZE / UAR_SIZE) as u32),
+            xrcds: Table::new(1..1 << limits::LOG_DOMAINS),
+            transport_domains: Table::new(1..1 << limits::LOG_DOMAINS),
+            vport: Vport::default(),
+            port_enabled: false,
+            node_description: [0; _],
+        }
+    }
+}
+
+/// A physical function and its port.
+pub struct Function {
+    pub(crate) settings: CardSettings,
+    pub(crate) index: u8,
+    config: ConfigSpace,
+    pub(crate) commands: CommandQueue,
+    pub(crate) session: Session,
+    pub(crate) path: DataPath,
+    cable: bool,
+    pub(crate) notices: Vec<Notice>,
+}
+
+impl Function {
+    pub(crate) fn new(settings: CardSettings, index: u8) -> Self {
+        Self {
+            settings,
+            index,
+            config: ConfigSpace::new(&identity()),
+            commands: CommandQueue::default(),
+            session: Session::default(),
+            path: Self::empty_path(settings, index),
+            cable: true,
+            notices: Vec::new(),
+        }
+    }
+
+    fn empty_path(settings: CardSettings, index: u8) -> DataPath {
+        let line_rate_mbps = settings.line_rate_mbps;
+        DataPath::new(
+            permanent_mac(settings.index, index),
+            Port::new(line_rate_mbps),
+            Counters::new(settings.q_counter_sets),
+            congestion::Parameters { line_rate_mbps, ..Default::default() },
+        )
+    }
+
+    /// Discards all that a driver has made. The port's counters belong to the card, and go on.
+    pub(crate) fn end_session(&mut self) {
+        self.session = Session::default();
+        self.update_link();
+        let old = std::mem::replace(&mut self.path, Self::empty_path(self.settings, self.index));
+        (self.path.memory, self.path.counters) = (old.memory, old.counters);
+        self.path.counters.release_all();
+    }
+
+    /// Stops the command interface as well, as a function-level reset does.
+    pub(crate) fn disable(&mut self) {
+        self.commands.stop();
+        self.end_session();
+    }
+
+    /// Returns the function to its state at power-on, but for its memory and its cable.
+    pub fn reset(&mut self) {
+        self.config.reset();
+        self.disable();
+        self.path.counters = Counters::new(self.settings.q_counter_sets);
+    }
+
+    /// Reads configuration space.
+    pub fn config_read(&self, offset: u64, data: &mut [u8]) {
+        self.config.read(offset, data);
+    }
+
+    /// Writes configuration space.
+    pub fn config_write(&mut self, offset: u64, data: &[u8]) {
+        if self.config.write(offset, data).is_some() {
+            self.disable();
+        }
+    }
+
+    /// Gives the function the guest memory that its DMA reaches from now on.
+    pub fn set_memory(&mut self, memory: GuestMemory) {
+        self.path.memory = memory;
+    }
+
+    /// Plugs the cable in or pulls it.
+    pub fn set_cable(&mut self, plugged: bool) {
+        self.cable = plugged;
+        self.update_link();
+    }
+
+    /// Brings the link to the state that the cable and the driver allow, and tells the driver.
+    pub(crate) fn update_link(&mut self) {
+        const DOWN: u8 = 1;
+        const ACTIVE: u8 = 4;
+        let (up, path) = (self.cable && self.session.port_enabled, &mut self.path);
+        if up != path.port.is_up() {
+            path.port.set_link(up, &mut path.counters);
+            let event = Eqe::default().with_event_type(EventType::PORT_CHANGE).with_port(1);
+            path.events.announce(&path.memory, event.with_sub_type(if up { ACTIVE } else { DOWN }));
+        }
+    }
+
+    /// The MSI-X vectors raised since the last call, as bits.
+    pub fn take_interrupts(&mut self) -> u64 {
+        self.path.events.take_interrupts()
+    }
+
+    /// What has happened since the last call.
+    pub fn take_notices(&mut self) -> impl Iterator<Item = Notice> {
+        let events = self.path.events.take_recent().map(|(eqn, eqe)| Notice::Event { eqn, eqe });
+        self.notices.drain(..).chain(events)
+    }
+
+    /// Fills `burst` with about `budget` bytes, all of which must be delivered or copied before
+    /// the next call.
+    #[inline]
+    pub fn transmit(&mut self, now: Time, budget: usize, burst: &mut Burst) {
+        if self.config.bus_master() {
+            self.path.transmit(now, budget, burst);
+        } else {
+            burst.clear();
+        }
+    }
+
+    /// Steers and counts a packet of a burst, and says where it goes.
+    #[inline]
+    pub fn egress(&mut self, outgoing: &Outgoing<'_>) -> Egress {
+        self.path.egress(outgoing)
+    }
+
+    /// Takes a packet.
+    #[inline]
+    pub fn receive(&mut self, now: Time, packet: Packet<'_>, origin: Origin) {
+        if self.config.bus_master() {
+            self.path.receive(now, packet, origin);
+        }
+    }
+
+    /// When the function next has something to do: by `now` if it has work.
+    pub fn next_deadline(&self, now: Time) -> Time {
+        match self.config.bus_master() {
+            false => Time::NEVER,
+            true if self.commands.has_waiting() => now,
+            true => self.path.next_deadline(now),
+        }
+    }
+
+    pub(crate) fn may_dma(&self) -> bool {
+        self.config.bus_master()
+    }
+
+    /// The counters of the function and its port.
+    pub fn counters(&self) -> &Counters {
+        &self.path.counters
+    }
+
+    /// The counters, for presetting.
+    pub fn counters_mut(&mut self) -> &mut Counters {
+        &mut self.path.counters
+    }
+}

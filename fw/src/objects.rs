@@ -1,0 +1,120 @@
+//! A listing of a function's live objects.
+
+use cxemu_ifc::Id;
+use cxemu_qpc::{QueueKind, Table};
+use serde::Serialize;
+
+use crate::Function;
+
+/// A property of an object.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum Detail {
+    Number(u64),
+    Text(String),
+}
+
+/// A live object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ObjectInfo {
+    pub kind: &'static str,
+    pub id: u32,
+    pub details: Details,
+}
+
+type Details = Vec<(&'static str, Detail)>;
+
+fn number(value: impl Into<u64>) -> Detail {
+    Detail::Number(value.into())
+}
+
+fn text(value: impl ToString) -> Detail {
+    Detail::Text(value.to_string())
+}
+
+fn list<I: Id, T>(
+    kind: &'static str,
+    table: &Table<I, T>,
+    details: impl Fn(&T) -> Details,
+) -> Vec<ObjectInfo> {
+    table
+        .iter()
+        .map(|(id, object)| ObjectInfo { kind, id: id.number(), details: details(object) })
+        .collect()
+}
+
+fn describe_queue(queue: &QueueKind) -> (&'static str, Details) {
+    match queue {
+        QueueKind::Qp(qp) => {
+            let context = qp.query();
+            let details = vec![
+                ("type", text(context.st())),
+                ("state", text(context.state())),
+                ("pd", number(context.pd().0)),
+                ("remote_qpn", number(context.remote_qpn().0)),
+                ("q_counter", number(context.counter_set_id().0)),
+            ];
+            ("qp", details)
+        }
+        QueueKind::Sq(sq) => {
+            ("sq", vec![("state", text(sq.query().state())), ("cq", number(sq.query().cqn().0))])
+        }
+        QueueKind::Rq(rq) => {
+            let context = rq.query();
+            (
+                "rq",
+                vec![
+                    ("state", text(context.state())),
+                    ("q_counter", number(context.counter_set_id().0)),
+                ],
+            )
+        }
+    }
+}
+
+impl Function {
+    /// Every live object.
+    pub fn objects(&self) -> Vec<ObjectInfo> {
+        let (path, session) = (&self.path, &self.session);
+        let queues = path.queues.iter().map(|(qpn, queue)| {
+            let (kind, details) = describe_queue(&queue.kind);
+            ObjectInfo { kind, id: qpn.0, details }
+        });
+        let groups = (0..).zip(path.addresses.groups()).map(|(id, (gid, members))| {
+            let details = vec![("gid", text(gid)), ("qps", number(members.len() as u64))];
+            ObjectInfo { kind: "multicast_group", id, details }
+        });
+        let kinds = [
+            queues.collect(),
+            groups.collect(),
+            list("cq", &path.cqs, |cq| {
+                let context = cq.query();
+                vec![
+                    ("entries", number(1u32 << context.log_cq_size())),
+                    ("produced", number(context.producer_counter())),
+                ]
+            }),
+            list("eq", &path.events.queues, |eq| vec![("vector", number(eq.query().intr()))]),
+            list("srq", &path.srqs, |srq| {
+                vec![("entries", number(srq.ring().entries())), ("pd", number(srq.pd.0))]
+            }),
+            list("mkey", path.keys.table(), |key| {
+                let context = &key.context;
+                vec![
+                    ("mode", text(context.access_mode_1_0())),
+                    ("state", text(if context.free() { "FREE" } else { "VALID" })),
+                    ("pd", number(context.pd().0)),
+                    ("length", number(context.len())),
+                ]
+            }),
+            list("rqt", &path.rqts, |rqt| vec![("entries", number(rqt.queues.len() as u64))]),
+            list("tir", &path.tirs, |_| Vec::new()),
+            list("tis", &path.tises, |_| Vec::new()),
+            list("pd", &path.pds, |()| Vec::new()),
+            list("uar", &session.uars, |()| Vec::new()),
+            list("xrcd", &session.xrcds, |()| Vec::new()),
+            list("transport_domain", &session.transport_domains, |()| Vec::new()),
+        ];
+        kinds.concat()
+    }
+}
