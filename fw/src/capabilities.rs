@@ -8,6 +8,7 @@ use cxemu_qpc::limits;
 use zerocopy::IntoBytes;
 
 use crate::Function;
+use crate::commands::flow_tables;
 use crate::error::{CommandError, Result, require};
 use crate::identity::BAR0_SIZE;
 
@@ -150,6 +151,7 @@ impl Function {
             CapabilityType::ETHERNET => ethernet().as_bytes().to_vec(),
             CapabilityType::ATOMIC => atomic().as_bytes().to_vec(),
             CapabilityType::ROCE => roce().as_bytes().to_vec(),
+            CapabilityType::FLOW_TABLE => flow_tables::capabilities().as_bytes().to_vec(),
             _ => return Err(CommandError::UNKNOWN_OP_MOD),
         })
     }

@@ -1,7 +1,8 @@
 //! A listing of a function's live objects.
 
-use cxemu_ifc::Id;
+use cxemu_ifc::{FlowTableId, Id};
 use cxemu_qpc::{QueueKind, Table};
+use cxemu_steering::Steering;
 use serde::Serialize;
 
 use crate::Function;
@@ -72,6 +73,21 @@ fn describe_queue(queue: &QueueKind) -> (&'static str, Details) {
     }
 }
 
+fn describe_flow_tables(steering: &Steering) -> Vec<ObjectInfo> {
+    let describe = |(id, table): (FlowTableId, &cxemu_steering::Table)| {
+        let mut details = vec![
+            ("type", text(table.kind)),
+            ("level", number(table.level)),
+            ("root", text(if steering.root(table.kind) == Some(id) { "yes" } else { "no" })),
+            ("groups", number(table.group_count() as u64)),
+            ("entries", number(table.entry_count() as u64)),
+        ];
+        details.extend(table.miss.map(|miss| ("miss_table", number(miss.0))));
+        ObjectInfo { kind: "flow_table", id: id.0, details }
+    };
+    steering.tables().map(describe).collect()
+}
+
 impl Function {
     /// Every live object.
     pub fn objects(&self) -> Vec<ObjectInfo> {
@@ -107,6 +123,7 @@ impl Function {
                     ("length", number(context.len())),
                 ]
             }),
+            describe_flow_tables(&path.steering),
             list("rqt", &path.rqts, |rqt| vec![("entries", number(rqt.queues.len() as u64))]),
             list("tir", &path.tirs, |_| Vec::new()),
             list("tis", &path.tises, |_| Vec::new()),

@@ -12,6 +12,8 @@ pub enum Error {
     TableSize,
     #[error("no table of this type has this id")]
     NoTable,
+    #[error("the miss table or destination table does not exist, or has another type")]
+    NoNextTable,
     #[error("the table has no group with this id")]
     NoGroup,
     #[error("the table has no entry at this index")]

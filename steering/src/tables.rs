@@ -239,7 +239,7 @@ impl Steering {
     ) -> Result<()> {
         for target in targets {
             if let Target::Table(id) = target
-                && self.table(TableRef { kind, id })?.level <= level
+                && self.table(TableRef { kind, id }).or(Err(Error::NoNextTable))?.level <= level
             {
                 return Err(Error::Level);
             }

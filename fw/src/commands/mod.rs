@@ -4,6 +4,7 @@ mod addresses;
 mod cq;
 mod domains;
 mod eq;
+pub(crate) mod flow_tables;
 mod hca;
 mod interfaces;
 mod mkey;
@@ -141,6 +142,15 @@ commands! {
         CREATE_RQT => interfaces::create_rqt,
         MODIFY_RQT => interfaces::modify_rqt,
         DESTROY_RQT => interfaces::destroy_rqt,
+
+        CREATE_FLOW_TABLE => flow_tables::create_table,
+        MODIFY_FLOW_TABLE => flow_tables::modify_table,
+        DESTROY_FLOW_TABLE => flow_tables::destroy_table,
+        SET_FLOW_TABLE_ROOT / 1 => flow_tables::set_root,
+        CREATE_FLOW_GROUP => flow_tables::create_group,
+        DESTROY_FLOW_GROUP => flow_tables::destroy_group,
+        SET_FLOW_TABLE_ENTRY / 1 => flow_tables::set_entry,
+        DELETE_FLOW_TABLE_ENTRY => flow_tables::delete_entry,
     }
 }
 

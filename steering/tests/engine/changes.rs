@@ -15,7 +15,8 @@ fn tables_lead_only_to_higher_levels_of_their_own_type() {
     let (low, high) = (card.table(RX, 1, None), card.table(RX, 2, None));
     let other = card.table(FlowTableType::RDMA_RX, 9, None);
     let group = card.group(high, 0..=9, &ANY).unwrap();
-    for (target, error) in [(low, Error::Level), (high, Error::Level), (other, Error::NoTable)] {
+    for (target, error) in [(low, Error::Level), (high, Error::Level), (other, Error::NoNextTable)]
+    {
         assert_eq!(card.steering.set_miss(high, Some(target.id)), Err(error));
         assert_eq!(card.steering.create_table(RX, 2, 0, Some(target.id)), Err(error));
         assert_eq!(card.add(high, group, 0, &ANY, &to_table(target)), Err(error));

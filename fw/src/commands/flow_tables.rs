@@ -1,0 +1,212 @@
+//! Flow tables, their groups and their entries.
+
+use cxemu_ifc::*;
+use cxemu_steering::{Error, Rule, TableRef, Target, limits};
+
+use crate::Function;
+use crate::error::{CommandError, Result, require};
+use crate::request::Request;
+
+/// The `op_mod` of `SET_FLOW_TABLE_ROOT` that leaves no root.
+const DISCONNECT: u16 = 1;
+/// The `op_mod` of `SET_FLOW_TABLE_ENTRY` for an entry that exists.
+const MODIFY: u16 = 1;
+/// The bit of `modify_field_select` for the miss action and table.
+const SELECT_MISS: u16 = 1;
+
+impl From<Error> for CommandError {
+    fn from(error: Error) -> Self {
+        let bad_parameter = |syndrome| Self::new(Status::BAD_PARAMETER, syndrome);
+        match error {
+            // Real cards report these three syndromes. The others are our own.
+            Error::EmptyOuterMask => bad_parameter(0x7e_1580),
+            Error::SectionNotEnabled => bad_parameter(0x17_faa8),
+            Error::ValueOutsideMask => bad_parameter(0x3a_d328),
+
+            Error::Level => bad_parameter(0xce_0931),
+            Error::GroupRange => bad_parameter(0xce_0932),
+            Error::UnsupportedField => bad_parameter(0xce_0933),
+            Error::Actions => bad_parameter(0xce_0934),
+            Error::Destinations => bad_parameter(0xce_0935),
+            Error::Counters => bad_parameter(0xce_0936),
+            Error::TableType => Self::UNSUPPORTED,
+            Error::TableSize | Error::IndexOutsideGroup => Self::OUT_OF_RANGE,
+            Error::NoTable | Error::NoGroup | Error::NoEntry => Self::NO_SUCH_OBJECT,
+            Error::NoNextTable | Error::NoCounter => Self::BAD_REFERENCE,
+            Error::TableInUse | Error::GroupInUse => Self::IN_USE,
+            Error::EntryExists => Self::WRONG_STATE,
+            Error::Full => Self::EXHAUSTED,
+        }
+    }
+}
+
+/// The flow table block of `QUERY_HCA_CAP`.
+pub(crate) fn capabilities() -> FlowTableNicCap {
+    // Each field that these layouts declare can be matched under any mask.
+    let fields = FlowTableFieldsSupported::all_declared();
+    let more_fields = FlowTableFieldsSupported2::default().with_bth_opcode(true);
+    let properties = FlowTablePropLayout::default()
+        .with_ft_support(true)
+        .with_flow_counter(true)
+        .with_flow_modify_en(true)
+        .with_modify_root(true)
+        .with_identified_miss_table_mode(true)
+        .with_flow_table_modify(true)
+        .with_max_ft_level(u8::MAX)
+        .with_log_max_ft_size(limits::LOG_TABLE_SIZE)
+        .with_log_max_ft_num(limits::LOG_TABLES)
+        .with_log_max_flow(limits::LOG_ENTRIES)
+        .with_log_max_flow_counter(limits::LOG_COUNTERS)
+        .with_ft_field_support(fields)
+        .with_ft_field_bitmask_support(fields);
+    // Only NIC RX has TIRs, and so more than one destination.
+    let receive = properties.with_log_max_destination(limits::LOG_DESTINATIONS);
+    FlowTableNicCap::default()
+        .with_nic_rx_multi_path_tirs(true)
+        .with_flow_table_properties_nic_receive(receive)
+        .with_flow_table_properties_nic_transmit(properties)
+        .with_flow_table_properties_nic_receive_rdma(properties)
+        .with_flow_table_properties_nic_transmit_rdma(properties)
+        .with_ft_field_support_2_nic_receive_rdma(more_fields)
+        .with_ft_field_support_2_nic_transmit_rdma(more_fields)
+}
+
+/// The table that a request names, which must be the function's own.
+macro_rules! own_table {
+    ($request:ident) => {
+        require(!$request.other_vport(), CommandError::NO_SUCH_PORT)
+            .map(|()| TableRef { kind: $request.table_type(), id: $request.table_id() })
+    };
+}
+
+fn miss_table(context: &FlowTableContext) -> Result<Option<FlowTableId>> {
+    match context.table_miss_action() {
+        MissAction::DEFAULT => Ok(None),
+        MissAction::FORWARD => Ok(Some(context.table_miss_id())),
+        _ => Err(CommandError::UNSUPPORTED),
+    }
+}
+
+pub(super) fn create_table(
+    function: &mut Function,
+    request: Request<CreateFlowTableIn>,
+) -> Result<CreateFlowTableOut> {
+    require(!request.other_vport(), CommandError::NO_SUCH_PORT)?;
+    let context = request.flow_table_context();
+    let rewrites = context.reformat_en() || context.decap_en();
+    require(
+        !(rewrites || context.sw_owner() || context.termination_table()),
+        CommandError::UNSUPPORTED,
+    )?;
+    let (kind, miss) = (request.table_type(), miss_table(&context)?);
+    let table =
+        function.path.steering.create_table(kind, context.level(), context.log_size(), miss)?;
+    Ok(CreateFlowTableOut::default().with_table_id(table.id))
+}
+
+pub(super) fn modify_table(
+    function: &mut Function,
+    request: Request<ModifyFlowTableIn>,
+) -> Result<ReplyHeader> {
+    require(request.modify_field_select() == SELECT_MISS, CommandError::UNSUPPORTED)?;
+    let miss = miss_table(&request.flow_table_context())?;
+    function.path.steering.set_miss(own_table!(request)?, miss)?;
+    Ok(ReplyHeader::default())
+}
+
+pub(super) fn destroy_table(
+    function: &mut Function,
+    request: Request<DestroyFlowTableIn>,
+) -> Result<ReplyHeader> {
+    function.path.steering.destroy_table(own_table!(request)?)?;
+    Ok(ReplyHeader::default())
+}
+
+pub(super) fn set_root(
+    function: &mut Function,
+    request: Request<SetFlowTableRootIn>,
+) -> Result<ReplyHeader> {
+    // Only IP over InfiniBand has underlay QPs.
+    require(request.underlay_qpn() == Qpn(0), CommandError::UNSUPPORTED)?;
+    let table = own_table!(request)?;
+    let root = (request.op_mod != DISCONNECT).then_some(table.id);
+    function.path.steering.set_root(table.kind, root)?;
+    Ok(ReplyHeader::default())
+}
+
+pub(super) fn create_group(
+    function: &mut Function,
+    request: Request<CreateFlowGroupIn>,
+) -> Result<CreateFlowGroupOut> {
+    require(request.group_type() == 0, CommandError::UNSUPPORTED)?;
+    let group = function.path.steering.create_group(
+        own_table!(request)?,
+        request.start_flow_index()..=request.end_flow_index(),
+        request.match_criteria_enable(),
+        &request.match_criteria(),
+    )?;
+    Ok(CreateFlowGroupOut::default().with_group_id(group))
+}
+
+pub(super) fn destroy_group(
+    function: &mut Function,
+    request: Request<DestroyFlowGroupIn>,
+) -> Result<ReplyHeader> {
+    function.path.steering.destroy_group(own_table!(request)?, request.group_id())?;
+    Ok(ReplyHeader::default())
+}
+
+/// The rule of `context`, whose destinations and then counters are in `lists`.
+fn read_rule(function: &Function, context: &FlowContext, lists: &[u8]) -> Result<Rule> {
+    let mut items = lists.chunks_exact(DestFormatStruct::SIZE);
+    let mut next_item = || items.next().ok_or(CommandError::SHORT_INPUT);
+    let mut rule = Rule::new(FlowActions::from_bits_retain(context.action()), []);
+    rule.flow_tag = context.flow_tag();
+    for _ in 0..context.destination_list_size() {
+        let destination = DestFormatStruct::from_prefix(next_item()?);
+        let id = destination.destination_id();
+        rule.targets.push(match destination.destination_type() {
+            DestinationType::FLOW_TABLE => Target::Table(FlowTableId(id)),
+            DestinationType::TIR if function.path.has_tir(Tirn(id)) => Target::Tir(Tirn(id)),
+            DestinationType::TIR => return Err(CommandError::BAD_REFERENCE),
+            _ => return Err(CommandError::UNSUPPORTED),
+        });
+    }
+    for _ in 0..context.flow_counter_list_size() {
+        let counter = FlowCounterList::from_prefix(next_item()?);
+        rule.targets.push(Target::Counter(counter.flow_counter_id()));
+    }
+    Ok(rule)
+}
+
+pub(super) fn set_entry(
+    function: &mut Function,
+    request: Request<SetFteIn>,
+) -> Result<ReplyHeader> {
+    let context = request.flow_context();
+    require(
+        !request.ignore_flow_level() && !context.extended_destination(),
+        CommandError::UNSUPPORTED,
+    )?;
+    let (table, index) = (own_table!(request)?, request.flow_index());
+    let rule = read_rule(function, &context, request.tail)?;
+    let (steering, counters) = (&mut function.path.steering, &mut function.path.counters.flows);
+    if request.op_mod == MODIFY {
+        let parts =
+            EntryParts::from_bits(request.modify_enable_mask()).ok_or(CommandError::UNSUPPORTED)?;
+        steering.modify_entry(table, index, parts, &rule, counters)?;
+    } else {
+        let (group, value) = (context.group_id(), context.match_value());
+        steering.add_entry(table, group, index, &value, &rule, counters)?;
+    }
+    Ok(ReplyHeader::default())
+}
+
+pub(super) fn delete_entry(
+    function: &mut Function,
+    request: Request<DeleteFteIn>,
+) -> Result<ReplyHeader> {
+    let (steering, counters) = (&mut function.path.steering, &mut function.path.counters.flows);
+    steering.delete_entry(own_table!(request)?, request.flow_index(), counters)?;
+    Ok(ReplyHeader::default())
+}
