@@ -1,5 +1,6 @@
 //! The `cxemu` command: parsing and printing only.
 
+mod ctl;
 mod run;
 mod signals;
 
@@ -22,6 +23,8 @@ struct Cli {
 enum Command {
     /// Boot a guest with the card, run a command in it as root, and shut down
     Run(run::Args),
+    /// Control a running device, from inside the guest or from the host
+    Ctl(ctl::Args),
 }
 
 fn main() -> ExitCode {
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
 
 fn execute(command: Command, monitor: &Monitor) -> Result<u8> {
     match command {
+        Command::Ctl(args) => ctl::execute(args),
         Command::Run(args) => Signals::catch(monitor)?.pass_on(run::execute(args, monitor)),
     }
 }

@@ -1,1 +1,26 @@
-//! Cards assembled and running.
+//! Cards assembled and running: the packet path, fault rules, the trace, and the sockets.
+//!
+//! An [`Emulator`] has no threads and no clock, so tests run it in virtual time. A [`Server`] runs
+//! one in real time for QEMU.
+
+mod commands;
+pub mod control;
+mod emulator;
+mod engine;
+mod error;
+mod faults;
+mod fields;
+mod held;
+mod network;
+mod scenario;
+mod server;
+mod spelling;
+mod trace;
+
+pub use emulator::{Emulator, FunctionId};
+pub use error::{Error, Failure, Result};
+pub use faults::{Direction, Rule, RuleError, RuleId, RuleReport};
+pub use network::Observation;
+pub use scenario::{MAX_CARDS, Scenario};
+pub use server::{Server, Sockets};
+pub use spelling::{UnknownName, parse_number};

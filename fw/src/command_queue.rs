@@ -76,11 +76,6 @@ impl Command {
     pub fn header(&self) -> CommandHeader {
         CommandHeader::from_prefix(&self.input)
     }
-
-    /// Withholds the completion event, so that the driver finds the output only if it looks.
-    pub fn lose_event(&mut self) {
-        self.events = None;
-    }
 }
 
 /// Visits the mailbox behind each 512 bytes of a message. The length bounds the walk.
@@ -151,6 +146,11 @@ impl Function {
             }
         }
         None
+    }
+
+    /// Whether `command` may still be executed: no reset has come since it was read.
+    pub fn awaits(&self, command: &Command) -> bool {
+        self.commands.still_awaits(command)
     }
 
     /// Writes a command's output, cut or padded to its room, and hands its slot back.

@@ -140,6 +140,11 @@ impl Function {
         self.path.memory = memory;
     }
 
+    /// The guest memory that the function's DMA reaches.
+    pub fn memory(&self) -> &GuestMemory {
+        &self.path.memory
+    }
+
     /// Plugs the cable in or pulls it.
     pub fn set_cable(&mut self, plugged: bool) {
         self.cable = plugged;
@@ -161,6 +166,14 @@ impl Function {
     /// The MSI-X vectors raised since the last call, as bits.
     pub fn take_interrupts(&mut self) -> u64 {
         self.path.events.take_interrupts()
+    }
+
+    /// Does `action`, whose events are written but whose interrupts are lost.
+    pub fn without_interrupts(&mut self, action: impl FnOnce(&mut Self)) {
+        let earlier = self.take_interrupts();
+        action(self);
+        self.take_interrupts();
+        self.path.events.restore_interrupts(earlier);
     }
 
     /// What has happened since the last call.

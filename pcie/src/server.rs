@@ -3,13 +3,12 @@
 use std::fs::File;
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::Path;
 
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion};
 
 use crate::dma_map::DmaMap;
-use crate::{CONFIG_SIZE, DmaAddress, GuestMemory, Identity, MapError, PrivateSocket, SocketError};
+use crate::{CONFIG_SIZE, DmaAddress, GuestMemory, Identity, MapError, PrivateSocket};
 
 /// Where a register lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,15 +58,14 @@ pub struct FunctionServer {
 }
 
 impl FunctionServer {
-    /// Listens on `path`. Each client finds the device reset, with no memory and no eventfds.
+    /// Serves `socket`. Each client finds the device reset, with no memory and no eventfds.
     pub fn start(
-        path: &Path,
+        socket: PrivateSocket,
         identity: &Identity,
         device: impl Device,
-    ) -> Result<Self, SocketError> {
-        let (socket, listener) = PrivateSocket::bind(path)?;
+    ) -> io::Result<Self> {
         let server = vfio_user::Server::from_owned_fd(
-            listener.into(),
+            socket.listener()?.into(),
             true,
             irqs(identity),
             regions(identity),
@@ -75,8 +73,7 @@ impl FunctionServer {
         let backend = Backend { device, identity: *identity, map: DmaMap::default() };
         std::thread::Builder::new()
             .name("vfio-user".into())
-            .spawn(move || backend.serve(&server))
-            .map_err(|error| SocketError::Io(path.into(), error))?;
+            .spawn(move || backend.serve(&server))?;
         Ok(Self { _socket: socket })
     }
 }
@@ -137,8 +134,7 @@ impl<D: Device> Backend<D> {
             // The library panics on some malformed messages.
             match panic::catch_unwind(AssertUnwindSafe(|| server.run(&mut self))) {
                 Ok(Err(vfio_user::Error::SocketAccept(error))) => {
-                    let socket_dropped = error.kind() == io::ErrorKind::InvalidInput;
-                    if !socket_dropped {
+                    if !PrivateSocket::was_dropped(&error) {
                         self.device.report(ClientError::Accept(error));
                     }
                     return;

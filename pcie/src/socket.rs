@@ -30,9 +30,7 @@ pub struct PrivateSocket {
 
 impl PrivateSocket {
     /// Listens on `path`, in place of any socket that a dead process left there.
-    ///
-    /// The listener is for the thread that accepts.
-    pub fn bind(path: &Path) -> Result<(Self, UnixListener), SocketError> {
+    pub fn bind(path: &Path) -> Result<Self, SocketError> {
         const MAX_PATH: usize = 107;
         let failed = |error| SocketError::Io(path.into(), error);
         if path.as_os_str().len() > MAX_PATH {
@@ -50,9 +48,17 @@ impl PrivateSocket {
                 Err(error) => return Err(failed(error)),
             }
         }
-        let socket = Self { listener: listen(path).map_err(failed)?, path: path.into() };
-        let listener = socket.listener.try_clone().map_err(failed)?;
-        Ok((socket, listener))
+        Ok(Self { listener: listen(path).map_err(failed)?, path: path.into() })
+    }
+
+    /// A listener for the thread that accepts.
+    pub fn listener(&self) -> io::Result<UnixListener> {
+        self.listener.try_clone()
+    }
+
+    /// Whether `accept` failed only because the socket's owner was dropped.
+    pub fn was_dropped(error: &io::Error) -> bool {
+        error.kind() == io::ErrorKind::InvalidInput
     }
 }
 
@@ -85,11 +91,12 @@ mod tests {
     fn the_socket_is_private_and_goes_with_its_owner() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("socket");
-        let (socket, listener) = PrivateSocket::bind(&path).unwrap();
+        let socket = PrivateSocket::bind(&path).unwrap();
+        let listener = socket.listener().unwrap();
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         let accepting = std::thread::spawn(move || listener.accept());
         drop(socket);
-        assert!(accepting.join().unwrap().is_err());
+        assert!(PrivateSocket::was_dropped(&accepting.join().unwrap().unwrap_err()));
         assert!(!path.exists());
     }
 

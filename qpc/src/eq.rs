@@ -115,6 +115,11 @@ impl Events {
         std::mem::take(&mut self.raised)
     }
 
+    /// Raises again the vectors that [`Self::take_interrupts`] took.
+    pub fn restore_interrupts(&mut self, vectors: u64) {
+        self.raised |= vectors;
+    }
+
     /// The asynchronous events announced since the last call.
     pub fn take_recent(&mut self) -> impl Iterator<Item = (Eqn, Eqe)> {
         self.recent.drain(..)

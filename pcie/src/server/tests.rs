@@ -70,7 +70,8 @@ impl Bench {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("socket");
         let state = Arc::<Mutex<State>>::default();
-        let server = FunctionServer::start(&path, &IDENTITY, state.clone()).unwrap();
+        let socket = PrivateSocket::bind(&path).unwrap();
+        let server = FunctionServer::start(socket, &IDENTITY, state.clone()).unwrap();
         Self { state, path, _server: server, _folder: folder }
     }
 

@@ -1,0 +1,192 @@
+//! A scenario's cards, with no threads and no clock.
+
+use cxemu_fw::{Burst, Card, CardSettings, Function, Notice};
+use cxemu_net::{PortId, PortStatistics, Switch, Time};
+use cxemu_pcie::GuestMemory;
+
+use crate::commands::Commands;
+use crate::faults::Faults;
+use crate::held::Held;
+use crate::network::{Network, Stations};
+use crate::trace::{Record, Trace};
+use crate::{Error, Failure, Observation, Result, Rule, RuleId, RuleReport, Scenario};
+
+/// What a port reports when the scenario gives its link no rate.
+const UNTHROTTLED_RATE_MBPS: u32 = 200_000;
+
+/// A PCIe function, with its port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FunctionId {
+    card: u8,
+}
+
+impl FunctionId {
+    /// The first function of a card.
+    pub const fn card(card: u8) -> Self {
+        Self { card }
+    }
+
+    /// The card that has the function.
+    pub const fn card_index(self) -> u8 {
+        self.card
+    }
+
+    /// The switch's port to which it is cabled.
+    pub fn port(self) -> PortId {
+        PortId(self.card.into())
+    }
+
+    pub(crate) fn on_port(port: PortId) -> Self {
+        Self::card(port.0 as u8)
+    }
+
+    #[inline]
+    pub(crate) fn select(self, cards: &mut [Card]) -> &mut Function {
+        &mut cards[usize::from(self.card)].functions[0]
+    }
+}
+
+/// Cards on a switch. Equal inputs give equal results.
+pub struct Emulator {
+    network: Network,
+    /// In the order of the ports.
+    commands: Vec<Commands>,
+    trace: Trace,
+    /// The last that was not taken.
+    failure: Option<Failure>,
+    cards: u8,
+}
+
+impl Emulator {
+    /// Powers on the cards and creates the trace file.
+    pub fn new(scenario: &Scenario) -> Result<Self> {
+        scenario.validate()?;
+        let seed = scenario.seed.unwrap_or_default();
+        let mut faults = Faults::new(seed);
+        for rule in &scenario.faults {
+            faults.add(rule.clone())?;
+        }
+        let card = |index| {
+            Card::new(&CardSettings {
+                index,
+                q_counter_sets: scenario.q_counter_sets,
+                line_rate_mbps: scenario.link.rate_mbps().unwrap_or(UNTHROTTLED_RATE_MBPS),
+            })
+        };
+        let cards = (0..scenario.cards).map(card).collect();
+        Ok(Self {
+            network: Network {
+                stations: Stations { cards, faults, observers: Vec::new(), held: Held::default() },
+                switch: Switch::new(scenario.cards.into(), scenario.link, seed),
+                burst: Burst::default(),
+            },
+            commands: (0..scenario.cards).map(FunctionId::card).map(Commands::new).collect(),
+            trace: scenario.trace.as_deref().map(Trace::create).transpose()?.unwrap_or_default(),
+            failure: None,
+            cards: scenario.cards,
+        })
+    }
+
+    /// Every function, in the order of the switch's ports.
+    pub fn functions(&self) -> impl Iterator<Item = FunctionId> + use<> {
+        (0..self.cards).map(FunctionId::card)
+    }
+
+    /// A function. Panics if the scenario has no such card.
+    #[inline]
+    pub fn function(&mut self, id: FunctionId) -> &mut Function {
+        self.network.stations.function(id)
+    }
+
+    /// The first function of a card that a user named.
+    pub(crate) fn card(&mut self, card: u8) -> Result<&mut Function> {
+        if card >= self.cards {
+            return Err(Error::NoSuchCard { card, cards: self.cards });
+        }
+        Ok(self.function(FunctionId::card(card)))
+    }
+
+    /// Replaces a function's DMA map, and lets go of the old one everywhere.
+    pub fn set_memory(&mut self, id: FunctionId, memory: GuestMemory) {
+        self.network.burst.clear();
+        self.function(id).set_memory(memory);
+    }
+
+    /// Does one bounded round of commands and packets on every card.
+    ///
+    /// Returns the next deadline: at most `now` while there is work, [`Time::NEVER`] when idle.
+    pub fn step(&mut self, now: Time) -> Time {
+        self.network.advance(now);
+        let mut deadline = Time::NEVER;
+        for id in self.functions() {
+            let Stations { cards, faults, .. } = &mut self.network.stations;
+            let commands = &mut self.commands[id.port().0];
+            deadline = deadline.min(commands.step(now, id.select(cards), faults, &mut self.trace));
+            self.network.transmit(now, id);
+        }
+        // Only now, since one card's turn gives work to others.
+        for id in self.functions() {
+            self.take_notices(now, id);
+            deadline = deadline.min(self.network.turn_at(now, id));
+        }
+        deadline.min(self.network.next_deadline())
+    }
+
+    fn take_notices(&mut self, now: Time, id: FunctionId) {
+        let function = self.network.stations.function(id);
+        let (card, has_memory) = (id.card, !function.memory().is_empty());
+        for notice in function.take_notices() {
+            match notice {
+                Notice::Event { eqn, eqe } => {
+                    self.trace.record(now, id, || Record::event(eqn, &eqe));
+                }
+                Notice::UnsharedMemory if has_memory => {
+                    self.failure = Some(Failure::UnsharedMemory { card });
+                }
+                Notice::UnsharedMemory => self.failure = Some(Failure::MemoryWithoutFile { card }),
+            }
+        }
+    }
+
+    /// Adds a fault rule.
+    pub fn add_fault(&mut self, rule: &str) -> Result<RuleId> {
+        let rule = Rule::parse(rule)?;
+        rule.check_card(self.cards)?;
+        self.network.stations.faults.add(rule)
+    }
+
+    /// Removes every fault rule. What they have delayed stays delayed.
+    pub fn clear_faults(&mut self) {
+        self.network.stations.faults.clear();
+    }
+
+    /// The active rules, and what each has done.
+    pub fn faults(&self) -> Vec<RuleReport> {
+        self.network.stations.faults.reports()
+    }
+
+    /// The rules that never fired, cleared ones too.
+    pub fn unfired_faults(&self) -> Vec<RuleReport> {
+        self.network.stations.faults.unfired()
+    }
+
+    /// Shows `observer` every packet from now on, as sent and as delivered.
+    pub fn observe(&mut self, observer: Box<dyn FnMut(&Observation)>) {
+        self.network.stations.observers.push(observer);
+    }
+
+    /// What has passed each port of the switch.
+    pub fn switch_statistics(&self) -> &[PortStatistics] {
+        self.network.switch.statistics()
+    }
+
+    /// Writes out the trace's buffer.
+    pub fn flush_trace(&mut self) {
+        self.trace.flush();
+    }
+
+    /// A failure since the last call.
+    pub fn take_failure(&mut self) -> Option<Failure> {
+        self.failure.take().or_else(|| self.trace.take_failure())
+    }
+}

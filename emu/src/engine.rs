@@ -1,0 +1,220 @@
+//! The thread that owns the model, and the queue by which other threads reach it.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::ops::ControlFlow;
+use std::panic::{self, AssertUnwindSafe};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
+use cxemu_net::Time;
+use cxemu_pcie::{ClientError, Device, DeviceGone, GuestMemory, Interrupts, Space};
+use smallvec::SmallVec;
+
+use crate::{Emulator, Error, Failure, FunctionId, Result, Scenario};
+
+/// Messages that may wait before a socket thread must.
+const QUEUE_LENGTH: usize = 4096;
+/// The most messages between two rounds of the model.
+const MESSAGES_PER_ROUND: usize = 64;
+/// How long an engine with no work looks for more before it sleeps. A doorbell often follows a
+/// completion within this time, and a sleep this short would overshoot.
+const SPIN: Duration = Duration::from_micros(50);
+
+enum Message {
+    /// The one access that is frequent: nothing is allocated, and nobody waits.
+    BarWrite {
+        function: FunctionId,
+        offset: u64,
+        data: SmallVec<[u8; 8]>,
+    },
+    Call(Box<dyn FnOnce(&mut Engine) + Send>),
+    Stop,
+}
+
+/// The model in real time.
+pub(crate) struct Engine {
+    pub emulator: Emulator,
+    /// In the order of the ports.
+    interrupts: Vec<Interrupts>,
+    started: Instant,
+}
+
+/// Reaches the engine from another thread. Messages take effect in the order sent.
+#[derive(Clone)]
+pub(crate) struct Handle {
+    messages: Sender<Message>,
+    failures: Sender<Failure>,
+    /// Disconnects when the engine's thread ends; the queue keeps unanswered calls even then.
+    ended: Receiver<Infallible>,
+}
+
+impl Handle {
+    /// Runs `action` on the engine's thread and waits for its result.
+    pub fn call<T: Send + 'static>(
+        &self,
+        action: impl FnOnce(&mut Engine) -> T + Send + 'static,
+    ) -> Result<T, DeviceGone> {
+        let (reply, result) = channel::bounded(1);
+        self.post(Message::Call(Box::new(move |engine| drop(reply.send(action(engine))))))?;
+        channel::select_biased! {
+            recv(result) -> result => result.map_err(|_| DeviceGone),
+            recv(self.ended) -> _ => Err(DeviceGone),
+        }
+    }
+
+    fn post(&self, message: Message) -> Result<(), DeviceGone> {
+        self.messages.send(message).map_err(|_| DeviceGone)
+    }
+
+    /// Tells the server's owner, unless it has left many failures unread.
+    pub fn report(&self, failure: Failure) {
+        let _ = self.failures.try_send(failure);
+    }
+
+    /// Ends the engine's thread, if it still runs.
+    pub fn stop(&self) {
+        let _ = self.post(Message::Stop);
+    }
+}
+
+impl Engine {
+    /// Powers on the cards in a new thread.
+    pub fn spawn(
+        scenario: Scenario,
+        failures: Sender<Failure>,
+    ) -> Result<(Handle, JoinHandle<()>)> {
+        let (messages, queue) = channel::bounded(QUEUE_LENGTH);
+        let (running, ended) = channel::bounded(0);
+        let handle = Handle { messages, failures, ended };
+        let own = handle.clone();
+        let (refusal, refused) = channel::bounded(1);
+        let thread = thread::Builder::new().name("engine".into()).spawn(move || {
+            let _running = running;
+            let emulator = match Emulator::new(&scenario) {
+                Ok(emulator) => emulator,
+                Err(error) => return drop(refusal.send(error)),
+            };
+            drop(refusal);
+            let interrupts = emulator.functions().map(|_| Interrupts::default()).collect();
+            Self { emulator, interrupts, started: Instant::now() }.run(&queue, &own);
+        });
+        let thread = thread.map_err(Error::Thread)?;
+        refused.recv().map_or(Ok((handle, thread)), Err)
+    }
+
+    fn run(mut self, queue: &Receiver<Message>, own: &Handle) {
+        let rounds = AssertUnwindSafe(|| while self.round(queue, own).is_continue() {});
+        if let Err(cause) = panic::catch_unwind(rounds) {
+            let text = cause.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(cause.downcast_ref::<&str>().copied()).unwrap_or_default();
+            own.report(Failure::Crash(text.into()));
+        }
+        self.emulator.flush_trace();
+        self.report_failures(own);
+    }
+
+    fn round(&mut self, queue: &Receiver<Message>, own: &Handle) -> ControlFlow<()> {
+        let now = self.now();
+        let deadline = self.emulator.step(now);
+        for (id, interrupts) in self.emulator.functions().zip(&mut self.interrupts) {
+            interrupts.raise(self.emulator.function(id).take_interrupts());
+        }
+        self.report_failures(own);
+        let first = if deadline > now { self.wait(queue, own, deadline) } else { None };
+        for message in first.into_iter().chain(queue.try_iter()).take(MESSAGES_PER_ROUND) {
+            match message {
+                Message::BarWrite { function, offset, data } => {
+                    let now = self.now();
+                    self.emulator.function(function).bar_write(now, offset, &data);
+                }
+                Message::Call(action) => action(self),
+                Message::Stop => return ControlFlow::Break(()),
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// The next message, unless `deadline` comes first.
+    fn wait(&mut self, queue: &Receiver<Message>, own: &Handle, deadline: Time) -> Option<Message> {
+        let spin_until = deadline.min(self.now() + SPIN);
+        while self.now() < spin_until {
+            if let Ok(message) = queue.try_recv() {
+                return Some(message);
+            }
+            // The socket thread that brings the message may need this core.
+            thread::yield_now();
+        }
+        self.emulator.flush_trace();
+        self.report_failures(own);
+        match queue.recv_timeout(deadline - self.now()) {
+            Ok(message) => Some(message),
+            Err(RecvTimeoutError::Timeout) => None,
+            Err(RecvTimeoutError::Disconnected) => Some(Message::Stop),
+        }
+    }
+
+    fn report_failures(&mut self, own: &Handle) {
+        std::iter::from_fn(|| self.emulator.take_failure()).for_each(|failure| own.report(failure));
+    }
+
+    fn now(&self) -> Time {
+        Time(0) + self.started.elapsed()
+    }
+}
+
+/// One function, as its socket's thread sees it.
+pub(crate) struct RemoteFunction {
+    pub engine: Handle,
+    pub id: FunctionId,
+}
+
+impl Device for RemoteFunction {
+    fn read(&mut self, space: Space, offset: u64, data: &mut [u8]) -> Result<(), DeviceGone> {
+        let (id, mut bytes) = (self.id, data.to_vec());
+        data.copy_from_slice(&self.engine.call(move |engine| {
+            let now = engine.now();
+            let function = engine.emulator.function(id);
+            match space {
+                Space::Config => function.config_read(offset, &mut bytes),
+                Space::Bar0 => function.bar_read(now, offset, &mut bytes),
+            }
+            bytes
+        })?);
+        Ok(())
+    }
+
+    fn write(&mut self, space: Space, offset: u64, data: &[u8]) -> Result<(), DeviceGone> {
+        let (function, data) = (self.id, SmallVec::from_slice(data));
+        match space {
+            Space::Bar0 => self.engine.post(Message::BarWrite { function, offset, data }),
+            // Not posted: once a guest has turned DMA off, it reuses the memory.
+            Space::Config => self.engine.call(move |engine| {
+                engine.emulator.function(function).config_write(offset, &data);
+            }),
+        }
+    }
+
+    fn set_memory(&mut self, memory: GuestMemory) -> Result<(), DeviceGone> {
+        let id = self.id;
+        self.engine.call(move |engine| engine.emulator.set_memory(id, memory))
+    }
+
+    fn set_eventfd(&mut self, vector: u16, eventfd: Option<File>) -> Result<(), DeviceGone> {
+        let port = self.id.port().0;
+        self.engine.call(move |engine| engine.interrupts[port].set_eventfd(vector, eventfd))
+    }
+
+    fn reset(&mut self) -> Result<(), DeviceGone> {
+        let id = self.id;
+        self.engine.call(move |engine| {
+            engine.emulator.function(id).reset();
+            engine.interrupts[id.port().0].clear_pending();
+        })
+    }
+
+    fn report(&mut self, cause: ClientError) {
+        self.engine.report(Failure::Client { card: self.id.card_index(), cause });
+    }
+}

@@ -1,0 +1,81 @@
+//! What can go wrong, before the cards run and while they do.
+
+use std::io;
+use std::path::PathBuf;
+
+use cxemu_counters::NameError;
+use cxemu_pcie::{ClientError, SocketError};
+
+use crate::faults::MAX_RULES;
+use crate::{RuleError, UnknownName};
+
+/// A result with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A setting or a request that was refused.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {0}: {1}")]
+    ScenarioFile(PathBuf, io::Error),
+    #[error("{path}:{line}: {problem}")]
+    Scenario { path: PathBuf, line: usize, problem: String },
+    #[error("{name} is {value}, and must be from {least} to {most}")]
+    OutOfRange { name: &'static str, value: usize, least: usize, most: usize },
+    #[error("fault rule {rule:?}: {problem}")]
+    Rule { rule: String, problem: RuleError },
+    #[error("fault rule {rule:?}: there is no card {card}; the last is card {}", cards - 1)]
+    RuleCard { rule: String, card: u8, cards: u8 },
+    #[error("there can be at most {MAX_RULES} fault rules")]
+    TooManyRules,
+    #[error("there is no card {card}; the last is card {}", cards - 1)]
+    NoSuchCard { card: u8, cards: u8 },
+    #[error(transparent)]
+    UnknownName(#[from] UnknownName),
+    #[error(transparent)]
+    Counter(NameError),
+    #[error("{sockets} sockets were given for {cards} cards")]
+    SocketCount { sockets: usize, cards: u8 },
+    #[error(transparent)]
+    Socket(#[from] SocketError),
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+    #[error(transparent)]
+    Failure(#[from] Failure),
+}
+
+const SHARE_MEMORY: &str = "give QEMU `-object memory-backend-memfd,id=memory,size=SIZE,share=on \
+                            -machine memory-backend=memory`";
+
+/// Trouble while the cards run.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(
+        "card {card} cannot reach the guest's memory, because it is not shared: QEMU passed no \
+         file for it, as with a plain `-m`; {SHARE_MEMORY}"
+    )]
+    MemoryWithoutFile { card: u8 },
+    #[error(
+        "card {card} does not see the guest's writes to memory, because it is not shared: its \
+         backend lacks `share=on`; {SHARE_MEMORY}"
+    )]
+    UnsharedMemory { card: u8 },
+    #[error("card {card}: {cause}")]
+    Client { card: u8, cause: ClientError },
+    #[error("cannot write the trace to {0}: {1}")]
+    Trace(PathBuf, io::Error),
+    #[error("cannot accept clients on the control socket: {0}")]
+    Control(io::Error),
+    #[error("the device model crashed, which is a bug in cxemu: {0}")]
+    Crash(String),
+}
+
+impl Failure {
+    /// Whether only the present client is affected, so that a server can wait for the next.
+    pub fn concerns_only_client(&self) -> bool {
+        match self {
+            Self::MemoryWithoutFile { .. } | Self::UnsharedMemory { .. } => true,
+            Self::Client { cause, .. } => !matches!(cause, ClientError::Accept(_)),
+            Self::Trace(..) | Self::Control(_) | Self::Crash(_) => false,
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The one path of every packet: sender, fault rules, switch or loopback, fault rules, receiver.
+
+use cxemu_fw::{Burst, Card, Function, Origin};
+use cxemu_ifc::Qpn;
+use cxemu_net::{OwnedPacket, Packet, PortId, Switch, Time, ecn};
+
+use crate::faults::{Faults, PacketEffects, PacketSite};
+use crate::held::Held;
+use crate::{Direction, FunctionId};
+
+/// The most held packets that one round releases.
+const RELEASES_PER_ROUND: usize = 256;
+
+/// A packet as its card sent it, before any fault rule, or as it reached a card, after them all.
+#[derive(Clone, Copy, Debug)]
+pub struct Observation<'a> {
+    pub time: Time,
+    pub function: FunctionId,
+    pub direction: Direction,
+    /// Whether it stays within the card.
+    pub loopback: bool,
+    pub packet: Packet<'a>,
+}
+
+pub(crate) type Observer = Box<dyn FnMut(&Observation)>;
+
+/// Where a packet is, and how it goes on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Hop {
+    pub site: PacketSite,
+    /// The queue that sent it, until it has crossed the wire.
+    sender: Qpn,
+    loopback: bool,
+    wire: bool,
+}
+
+impl Hop {
+    /// The QP on the site's own card.
+    #[inline]
+    fn qp(&self, packet: &Packet) -> Qpn {
+        match (self.site.direction, packet) {
+            (Direction::Rx, Packet::Roce(train)) => train.header.destination,
+            _ => self.sender,
+        }
+    }
+}
+
+/// The cards, and the fault sites between them and the switch.
+pub(crate) struct Stations {
+    pub cards: Vec<Card>,
+    pub faults: Faults,
+    pub observers: Vec<Observer>,
+    pub held: Held,
+}
+
+impl Stations {
+    #[inline]
+    pub fn function(&mut self, id: FunctionId) -> &mut Function {
+        id.select(&mut self.cards)
+    }
+
+    #[inline]
+    fn observe(&mut self, time: Time, hop: Hop, packet: Packet) {
+        let PacketSite { function, direction } = hop.site;
+        for observer in &mut self.observers {
+            observer(&Observation { time, function, direction, loopback: !hop.wire, packet });
+        }
+    }
+
+    /// Takes a packet through a fault site, splitting it only around frames that a rule matches.
+    #[inline]
+    fn pass(
+        &mut self,
+        now: Time,
+        hop: Hop,
+        mut packet: Packet,
+        mut forward: impl FnMut(&mut Self, Hop, Packet),
+    ) {
+        let qp = hop.qp(&packet);
+        loop {
+            let first_of_interest = match self.held.waits_at(hop.site) {
+                true => Some(0),
+                false => self.faults.first_match(hop.site, qp, &packet),
+            };
+            let Some(unmatched) = first_of_interest else { return forward(self, hop, packet) };
+            let (head, rest) = split(packet, unmatched);
+            if unmatched == 0 {
+                let effects = self.faults.on_packet(hop.site, qp, &head);
+                self.apply(now, hop, head, effects, &mut forward);
+            } else {
+                forward(self, hop, head);
+            }
+            let Some(rest) = rest else { return };
+            packet = rest;
+        }
+    }
+
+    fn apply(
+        &mut self,
+        now: Time,
+        hop: Hop,
+        mut frame: Packet,
+        effects: PacketEffects,
+        forward: &mut impl FnMut(&mut Self, Hop, Packet),
+    ) {
+        if effects.dropped {
+            return;
+        }
+        if let (true, Packet::Roce(train)) = (effects.marked, &mut frame) {
+            train.header.route.traffic_class |= ecn::MARKED;
+        }
+        // Copying cannot fail: the sender checked the payload against the memory that it holds.
+        for _ in 0..=effects.extra_copies {
+            if !effects.delay.is_zero() {
+                let Ok(copy) = OwnedPacket::new(&frame) else { return };
+                self.held.hold(now + effects.delay, hop, copy);
+            } else if let Some(patience) = effects.reorder
+                && !self.held.waits_at(hop.site)
+            {
+                let Ok(copy) = OwnedPacket::new(&frame) else { return };
+                self.held.hold_until_overtaken(now + patience, hop, copy);
+            } else {
+                forward(self, hop, frame);
+                if let Some((hop, overtaken)) = self.held.take_overtaken(hop.site) {
+                    forward(self, hop, overtaken.packet());
+                }
+            }
+        }
+    }
+
+    /// Carries a packet that has passed its sender's fault site.
+    #[inline]
+    fn carry(&mut self, switch: &mut Switch, now: Time, hop: Hop, packet: Packet) {
+        if hop.loopback {
+            let site = PacketSite { direction: Direction::Rx, ..hop.site };
+            self.arrive(now, Hop { site, wire: false, ..hop }, packet);
+        }
+        if hop.wire {
+            let from = hop.site.function.port();
+            switch.send(now, from, packet, |to, packet| self.arrive_by_wire(now, to, packet));
+        }
+    }
+
+    #[inline]
+    fn arrive_by_wire(&mut self, now: Time, port: PortId, packet: Packet) {
+        let site = PacketSite { function: FunctionId::on_port(port), direction: Direction::Rx };
+        self.arrive(now, Hop { site, sender: Qpn(0), loopback: false, wire: true }, packet);
+    }
+
+    #[inline]
+    fn arrive(&mut self, now: Time, hop: Hop, packet: Packet) {
+        self.pass(now, hop, packet, |stations, hop, packet| stations.deliver(now, hop, packet));
+    }
+
+    #[inline]
+    fn deliver(&mut self, now: Time, hop: Hop, packet: Packet) {
+        self.observe(now, hop, packet);
+        let origin = if hop.wire { Origin::Wire } else { Origin::Loopback(hop.sender) };
+        self.function(hop.site.function).receive(now, packet, origin);
+    }
+}
+
+/// The first `count` frames (at least one), and the rest.
+fn split(packet: Packet, count: u32) -> (Packet, Option<Packet>) {
+    let Packet::Roce(train) = packet else { return (packet, None) };
+    let (head, rest) = train.split(count);
+    (Packet::Roce(head), rest.map(Packet::Roce))
+}
+
+/// The cards on their switch.
+pub(crate) struct Network {
+    pub stations: Stations,
+    pub switch: Switch,
+    pub burst: Burst,
+}
+
+impl Network {
+    /// Delivers what the switch and the fault rules have held until `now`.
+    pub fn advance(&mut self, now: Time) {
+        let Self { stations, switch, .. } = self;
+        switch.advance(now, |to, packet| stations.arrive_by_wire(now, to, packet));
+        for _ in 0..RELEASES_PER_ROUND {
+            let Some((hop, held)) = stations.held.take_due(now) else { break };
+            match hop.site.direction {
+                Direction::Tx => stations.carry(switch, now, hop, held.packet()),
+                Direction::Rx => stations.deliver(now, hop, held.packet()),
+            }
+        }
+    }
+
+    /// Gives a function one turn to send, if it is due.
+    pub fn transmit(&mut self, now: Time, function: FunctionId) {
+        if self.turn_at(now, function) > now {
+            return;
+        }
+        let Self { stations, switch, burst } = self;
+        stations.function(function).transmit(now, switch.burst_bytes(), burst);
+        let site = PacketSite { function, direction: Direction::Tx };
+        for outgoing in burst.packets() {
+            let egress = stations.function(function).egress(&outgoing);
+            if egress.loopback || egress.wire {
+                let (loopback, wire) = (egress.loopback, egress.wire);
+                let hop = Hop { site, sender: outgoing.source, loopback, wire };
+                stations.observe(now, hop, outgoing.packet);
+                stations.pass(now, hop, outgoing.packet, |stations, hop, packet| {
+                    stations.carry(switch, now, hop, packet);
+                });
+            }
+        }
+    }
+
+    /// When a function next has work and room to send.
+    pub fn turn_at(&mut self, now: Time, function: FunctionId) -> Time {
+        let room = self.switch.ready_at(function.port()).max(self.stations.held.room_at());
+        self.stations.function(function).next_deadline(now).max(room)
+    }
+
+    /// When [`Self::advance`] next has something to do.
+    pub fn next_deadline(&self) -> Time {
+        self.switch.next_deadline().min(self.stations.held.next_deadline())
+    }
+}
+
+#[cfg(test)]
+mod tests;

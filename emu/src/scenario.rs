@@ -1,0 +1,219 @@
+//! The settings of a run, and the TOML file that holds them.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::{Range, RangeInclusive};
+use std::path::{Path, PathBuf};
+
+use cxemu_counters::DEFAULT_SET_LIMIT;
+use cxemu_net::LinkSettings;
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::{Error, Result, Rule, UnknownName};
+
+/// The most cards on the switch.
+pub const MAX_CARDS: u8 = 16;
+
+const VERSION: i64 = 1;
+const MAX_FILE_SIZE: u64 = 1 << 20;
+
+/// The cards, their links and their faults.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub cards: u8,
+    /// Seeds everything random. With none, an [`Emulator`](crate::Emulator) uses zero and a
+    /// [`Server`](crate::Server) draws one.
+    pub seed: Option<u64>,
+    /// The file that gets the decoded commands and events.
+    pub trace: Option<PathBuf>,
+    /// The rules that are active from power-on.
+    pub faults: Vec<Rule>,
+    /// How many Q counter sets each function has.
+    pub q_counter_sets: usize,
+    pub link: LinkSettings,
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            cards: 1,
+            seed: None,
+            trace: None,
+            faults: Vec::new(),
+            q_counter_sets: DEFAULT_SET_LIMIT,
+            link: LinkSettings::default(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: Option<Spanned<i64>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Contents {
+    #[serde(rename = "version")]
+    _version: Option<i64>,
+    cards: Option<Spanned<usize>>,
+    seed: Option<u64>,
+    trace: Option<PathBuf>,
+    #[serde(default)]
+    faults: Vec<Spanned<String>>,
+    q_counter_sets: Option<Spanned<usize>>,
+    #[serde(default)]
+    link: LinkSettings,
+}
+
+/// What is wrong, and with which bytes of the file.
+struct Complaint(Range<usize>, String);
+
+impl Complaint {
+    fn about<T>(value: &Spanned<T>, problem: impl ToString) -> Self {
+        Self(value.span(), problem.to_string())
+    }
+}
+
+impl From<toml::de::Error> for Complaint {
+    fn from(error: toml::de::Error) -> Self {
+        let unknown = unknown_key(error.message()).map(|unknown| unknown.to_string());
+        Self(error.span().unwrap_or_default(), unknown.unwrap_or_else(|| error.message().into()))
+    }
+}
+
+/// Reads serde's message, which is the only place where it tells a table's valid keys.
+fn unknown_key(message: &str) -> Option<UnknownName> {
+    let (key, valid) = message.strip_prefix("unknown field `")?.rsplit_once("`, expected")?;
+    Some(UnknownName::new("key", key, valid.split('`').skip(1).step_by(2)))
+}
+
+fn check_range(name: &'static str, value: usize, range: RangeInclusive<u8>) -> Result<u8> {
+    let (least, most) = (usize::from(*range.start()), usize::from(*range.end()));
+    let checked = u8::try_from(value).ok().filter(|value| range.contains(value));
+    checked.ok_or(Error::OutOfRange { name, value, least, most })
+}
+
+fn check_cards(cards: usize) -> Result<u8> {
+    check_range("cards", cards, 1..=MAX_CARDS)
+}
+
+fn check_sets(sets: usize) -> Result<u8> {
+    check_range("q_counter_sets", sets, 0..=u8::MAX)
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    let mut file = File::open(path)?.take(MAX_FILE_SIZE + 1);
+    let text = io::read_to_string(&mut file)?;
+    if file.limit() == 0 {
+        return Err(io::Error::other("a scenario can have at most 1 MiB"));
+    }
+    Ok(text)
+}
+
+impl Scenario {
+    /// Reads a scenario file. A relative `trace` starts from the file's folder.
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = read_text(path).map_err(|cause| Error::ScenarioFile(path.into(), cause))?;
+        let mut scenario = Self::parse(&text).map_err(|Complaint(span, problem)| {
+            let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+            Error::Scenario { path: path.into(), line, problem }
+        })?;
+        scenario.trace = scenario.trace.map(|trace| path.with_file_name("").join(trace));
+        Ok(scenario)
+    }
+
+    fn parse(text: &str) -> Result<Self, Complaint> {
+        // First, since a later version's keys would otherwise be refused as misspelt.
+        if let Versioned { version: Some(version) } = toml::from_str(text)?
+            && *version.get_ref() != VERSION
+        {
+            let problem = format!("this cxemu reads version {VERSION}, not {}", version.get_ref());
+            return Err(Complaint::about(&version, problem));
+        }
+        let file: Contents = toml::from_str(text)?;
+        let checked = |value: Option<Spanned<usize>>, check: fn(usize) -> Result<u8>| {
+            let check =
+                |n: Spanned<usize>| check(*n.get_ref()).map_err(|e| Complaint::about(&n, e));
+            value.map(check).transpose()
+        };
+        let rule = |text: &Spanned<String>| {
+            Rule::parse(text.get_ref()).map_err(|error| Complaint::about(text, error))
+        };
+        let default = Self::default();
+        Ok(Self {
+            cards: checked(file.cards, check_cards)?.unwrap_or(default.cards),
+            seed: file.seed,
+            trace: file.trace,
+            faults: file.faults.iter().map(rule).collect::<Result<_, _>>()?,
+            q_counter_sets: checked(file.q_counter_sets, check_sets)?
+                .map_or(default.q_counter_sets, usize::from),
+            link: file.link,
+        })
+    }
+
+    /// Checks the settings together, as starting the cards would.
+    pub fn validate(&self) -> Result<()> {
+        check_cards(self.cards.into())?;
+        check_sets(self.q_counter_sets)?;
+        self.faults.iter().try_for_each(|rule| rule.check_card(self.cards))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(text: impl AsRef<[u8]>) -> Result<Scenario, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("s.toml");
+        std::fs::write(&path, text).unwrap();
+        let prefix = format!("{}/", folder.path().display());
+        let mut scenario = Scenario::load(&path).map_err(|e| e.to_string().replace(&prefix, ""))?;
+        scenario.trace = scenario.trace.map(|path| path.strip_prefix(&prefix).unwrap().into());
+        Ok(scenario)
+    }
+
+    #[test]
+    fn the_documented_example_loads_with_a_byte_order_mark_and_crlf() {
+        let page = include_str!("../../docs/scenarios.md");
+        let example = page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
+        for text in [example.to_owned(), format!("\u{feff}{}", example.replace('\n', "\r\n"))] {
+            let scenario = load(text).unwrap();
+            scenario.validate().unwrap();
+            assert_eq!((scenario.cards, scenario.seed, scenario.q_counter_sets), (2, Some(7), 16));
+            assert_eq!(scenario.trace.unwrap(), Path::new("trace.jsonl"));
+            assert_eq!((scenario.faults.len(), scenario.link.rate_mbps()), (2, Some(25_000)));
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_refused_with_its_line_and_the_nearest_name() {
+        for (text, message) in [
+            ("seed = 1\nCards = 2", r#"s.toml:2: unknown key "Cards"; the nearest is `cards`"#),
+            ("[link]\n\nrat = 1", r#"s.toml:3: unknown key "rat"; the nearest is `rate`"#),
+            ("[link.pfc]\nxof = 1", r#"s.toml:2: unknown key "xof"; the nearest is `xoff`"#),
+            ("\ncards = 300", "s.toml:2: cards is 300, and must be from 1 to 16"),
+            ("ports = 2\nversion = 2", "s.toml:2: this cxemu reads version 1, not 2"),
+            (
+                "faults = [\n'packet do=drop',\n'packet do=dorp']",
+                r#"s.toml:3: fault rule "packet do=dorp": word 2 (do=dorp): unknown action "dorp"; the nearest is `drop`"#,
+            ),
+        ] {
+            assert_eq!(load(text).unwrap_err(), message);
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_no_scenario_is_refused_by_cause() {
+        assert!(load(b"\xff\xfec\0").unwrap_err().contains("UTF-8"));
+        assert!(load(" ".repeat(2 << 20)).unwrap_err().contains("1 MiB"));
+    }
+
+    #[test]
+    fn a_rule_must_name_a_card_that_exists() {
+        let error = load("faults = ['cmd card=1 do=hang']").unwrap().validate().unwrap_err();
+        assert!(error.to_string().contains("there is no card 1"), "{error}");
+    }
+}

@@ -1,0 +1,101 @@
+//! A scenario's cards, running in real time behind their sockets.
+
+use std::path::PathBuf;
+use std::thread::JoinHandle;
+
+use crossbeam::channel::{self, Receiver};
+use cxemu_pcie::{FunctionServer, PrivateSocket};
+
+use crate::engine::{Engine, Handle, RemoteFunction};
+use crate::{Error, Failure, FunctionId, Result, RuleReport, Scenario, control};
+
+/// Failures that wait to be read; later ones are dropped.
+const UNREAD_FAILURES: usize = 64;
+
+/// Where a [`Server`] listens.
+#[derive(Clone, Debug, Default)]
+pub struct Sockets {
+    /// One vfio-user socket for each card.
+    pub functions: Vec<PathBuf>,
+    /// Any number of control sockets.
+    pub control: Vec<PathBuf>,
+}
+
+/// Dropping it stops the cards and removes the sockets.
+pub struct Server {
+    functions: Vec<FunctionServer>,
+    control: Vec<PrivateSocket>,
+    engine: Handle,
+    thread: Option<JoinHandle<()>>,
+    failures: Receiver<Failure>,
+    seed: u64,
+}
+
+impl Server {
+    /// Returns once every socket accepts clients.
+    pub fn start(scenario: &Scenario, sockets: Sockets) -> Result<Self> {
+        let cards = scenario.cards;
+        if sockets.functions.len() != usize::from(cards) {
+            return Err(Error::SocketCount { sockets: sockets.functions.len(), cards });
+        }
+        // Short enough to type.
+        let seed = scenario.seed.unwrap_or_else(|| rand::random::<u32>().into());
+        // Before the trace file is made: it may be that of the server that has these sockets.
+        let bind = |paths: &[PathBuf]| -> Result<Vec<_>> {
+            paths.iter().map(|path| Ok(PrivateSocket::bind(path)?)).collect()
+        };
+        let (functions, control) = (bind(&sockets.functions)?, bind(&sockets.control)?);
+
+        let (sender, failures) = channel::bounded(UNREAD_FAILURES);
+        let scenario = Scenario { seed: Some(seed), ..scenario.clone() };
+        let (engine, thread) = Engine::spawn(scenario, sender)?;
+        let thread = Some(thread);
+        let mut server =
+            Self { functions: Vec::new(), control: Vec::new(), engine, thread, failures, seed };
+        for (socket, id) in functions.into_iter().zip((0..cards).map(FunctionId::card)) {
+            let device = RemoteFunction { engine: server.engine.clone(), id };
+            let function = FunctionServer::start(socket, &cxemu_fw::identity(), device);
+            server.functions.push(function.map_err(Error::Thread)?);
+        }
+        for socket in control {
+            control::serve(&socket, server.engine.clone()).map_err(Error::Thread)?;
+            server.control.push(socket);
+        }
+        Ok(server)
+    }
+
+    /// The seed that repeats this run's random choices.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// Trouble, as it happens.
+    pub fn failures(&self) -> &Receiver<Failure> {
+        &self.failures
+    }
+
+    /// The fault rules that have not fired so far, cleared ones too. None after a crash.
+    pub fn unfired_faults(&self) -> Vec<RuleReport> {
+        self.engine.call(|engine| engine.emulator.unfired_faults()).unwrap_or_default()
+    }
+
+    /// Stops the cards and completes the trace. Returns the first failure that is still unread.
+    pub fn stop(mut self) -> Result<()> {
+        self.stop_engine();
+        self.failures.try_recv().map_or(Ok(()), |failure| Err(failure.into()))
+    }
+
+    fn stop_engine(&mut self) {
+        self.engine.stop();
+        if let Some(thread) = self.thread.take() {
+            // The engine reports its own crash.
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stop_engine();
+    }
+}

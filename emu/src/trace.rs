@@ -1,0 +1,120 @@
+//! Commands and events, decoded, as JSON Lines.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use cxemu_ifc::{Eqe, Eqn, EventType, Layout, ReplyHeader, Status};
+use cxemu_net::Time;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::faults::RuleId;
+use crate::fields::{CommandKind, Fields};
+use crate::{Error, Failure, FunctionId};
+
+/// What a line says.
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum Record {
+    Command {
+        op: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reg: Option<String>,
+        /// Absent if the command hangs.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        status: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        syndrome: Option<String>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        faults: Vec<RuleId>,
+        r#in: Map<String, Value>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        out: Option<Map<String, Value>>,
+    },
+    Event {
+        event: String,
+        eqn: u32,
+        #[serde(flatten)]
+        data: Map<String, Value>,
+    },
+}
+
+impl Record {
+    /// A command, with its output unless it hangs, and the rules that fired on it.
+    pub fn command(input: &[u8], output: Option<&[u8]>, faults: &[RuleId]) -> Self {
+        let kind = CommandKind::of(input);
+        let reply = output.map(ReplyHeader::from_prefix);
+        let failure = reply.filter(|reply| reply.status() != Status::OK);
+        Self::Command {
+            op: kind.opcode.to_string(),
+            reg: kind.register.map(|register| register.to_string()),
+            status: reply.map(|reply| reply.status().to_string()),
+            syndrome: failure.map(|reply| format!("{:#x}", reply.syndrome())),
+            faults: faults.into(),
+            r#in: kind.input().decode(input),
+            out: output.filter(|_| failure.is_none()).map(|bytes| kind.output().decode(bytes)),
+        }
+    }
+
+    pub fn event(eqn: Eqn, eqe: &Eqe) -> Self {
+        // An EQE's fields overlap; its type says which have a meaning.
+        let meaningful: &[&str] = match eqe.event_type() {
+            EventType::PORT_CHANGE => &["sub_type", "port"],
+            EventType::CQ_ERROR => &["failed_cqn", "cq_syndrome"],
+            EventType::COMMAND => &["command_slots"],
+            EventType::COMPLETION => &["cqn"],
+            EventType::PAGE_REQUEST => &[],
+            _ => &["queue_type", "queue"],
+        };
+        let mut data = Fields::at(0, Eqe::DESCRIPTION).decode(&eqe.0);
+        data.retain(|name, _| meaningful.contains(&name.as_str()));
+        Self::Event { event: eqe.event_type().to_string(), eqn: eqn.0, data }
+    }
+}
+
+#[derive(Serialize)]
+struct Line {
+    time_ns: u64,
+    card: u8,
+    #[serde(flatten)]
+    record: Record,
+}
+
+/// The trace file, if there is one. Its first write error ends it.
+#[derive(Default)]
+pub(crate) struct Trace {
+    file: Option<(PathBuf, BufWriter<File>)>,
+    failure: Option<Failure>,
+}
+
+impl Trace {
+    pub fn create(path: &Path) -> Result<Self, Error> {
+        let file = File::create(path).map_err(|cause| Failure::Trace(path.into(), cause))?;
+        Ok(Self { file: Some((path.into(), BufWriter::new(file))), failure: None })
+    }
+
+    pub fn record(&mut self, now: Time, function: FunctionId, record: impl FnOnce() -> Record) {
+        self.attempt(|file| {
+            let line = Line { time_ns: now.0, card: function.card_index(), record: record() };
+            let mut text = serde_json::to_vec(&line)?;
+            text.push(b'\n');
+            // In one piece, so that a reader never finds half a line.
+            file.write_all(&text)
+        });
+    }
+
+    pub fn flush(&mut self) {
+        self.attempt(BufWriter::flush);
+    }
+
+    pub fn take_failure(&mut self) -> Option<Failure> {
+        self.failure.take()
+    }
+
+    fn attempt(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
+        if let Some(Err(cause)) = self.file.as_mut().map(|(_, file)| write(file)) {
+            self.failure = self.file.take().map(|(path, _)| Failure::Trace(path, cause));
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! `cxemu ctl`.
+
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Subcommand;
+use cxemu_emu::control::{self, GUEST_PORT, Request};
+use cxemu_emu::{RuleReport, parse_number};
+use serde_json::Value;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// The device's control socket; not needed inside a guest of `cxemu run`
+    #[arg(long, global = true, value_name = "PATH", env = "CXEMU_CONTROL")]
+    control: Option<PathBuf>,
+    /// The card to act on [default: 0]
+    #[arg(long, global = true, value_name = "N")]
+    card: Option<u8>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the device's own counters, read without the driver
+    Counters {
+        #[command(subcommand)]
+        change: Option<CounterChange>,
+    },
+    /// List the live firmware objects
+    Objects,
+    /// Change or list the fault rules
+    #[command(subcommand)]
+    Fault(Fault),
+    /// Pull or plug the cable
+    #[command(subcommand)]
+    Link(Link),
+}
+
+#[derive(Subcommand)]
+enum CounterChange {
+    /// Preset a counter, which counts on from there
+    Set {
+        /// A name that `cxemu ctl counters` prints
+        name: String,
+        /// A decimal number, or a hexadecimal one after 0x
+        #[arg(value_parser = number)]
+        value: u64,
+    },
+}
+
+#[derive(Subcommand)]
+enum Fault {
+    /// Add a rule, such as `packet opcode=SEND_ONLY nth=5 do=drop`
+    Add {
+        /// The rule, as one argument or several
+        #[arg(required = true)]
+        rule: Vec<String>,
+    },
+    /// List the rules of all cards, and how often each has fired
+    List,
+    /// Remove the rules of all cards
+    Clear,
+}
+
+#[derive(Subcommand)]
+enum Link {
+    /// Pull the cable
+    Down,
+    /// Plug it in
+    Up,
+}
+
+fn number(text: &str) -> Result<u64> {
+    parse_number(text).context("not a whole number of at most 64 bits")
+}
+
+pub fn execute(args: Args) -> Result<u8> {
+    let request = request(args.command, args.card)?;
+    let path = args.control.or_else(|| Path::new(GUEST_PORT).exists().then(|| GUEST_PORT.into()));
+    let path = path.context("outside a guest, give the device's control socket with --control")?;
+    let result = control::request(&path, &request)?;
+    match print(&request, result, args.json) {
+        // A reader such as `head` has had enough.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(0),
+        printed => printed.context("cannot print the result").map(|()| 0),
+    }
+}
+
+fn request(command: Command, named_card: Option<u8>) -> Result<Request> {
+    let card = named_card.unwrap_or(0);
+    Ok(match command {
+        Command::Counters { change: None } => Request::Counters { card },
+        Command::Counters { change: Some(CounterChange::Set { name, value }) } => {
+            Request::CountersSet { card, name, value }
+        }
+        Command::Objects => Request::Objects { card },
+        Command::Fault(Fault::Add { mut rule }) => {
+            rule.extend(named_card.map(|card| format!("card={card}")));
+            Request::FaultAdd { rule: rule.join(" ") }
+        }
+        Command::Fault(Fault::List) => Request::FaultList {},
+        Command::Fault(Fault::Clear) => {
+            ensure!(named_card.is_none(), "`fault clear` acts on all cards, and takes no --card");
+            Request::FaultClear {}
+        }
+        Command::Link(link) => Request::Link { card, up: matches!(link, Link::Up) },
+    })
+}
+
+fn print(request: &Request, result: Value, json: bool) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match request {
+        _ if result.is_null() => {}
+        _ if json => writeln!(out, "{result:#}")?,
+        Request::Counters { .. } => {
+            members(&result).try_for_each(|(name, value)| writeln!(out, "{name} {value}"))?;
+        }
+        Request::Objects { .. } => print_objects(&mut out, &result)?,
+        Request::FaultList {} => print_rules(&mut out, serde_json::from_value(result)?)?,
+        _ => {}
+    }
+    out.flush()
+}
+
+fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten()
+}
+
+fn print_objects(out: &mut impl Write, kinds: &Value) -> io::Result<()> {
+    for (kind, objects) in members(kinds) {
+        for object in objects.as_array().into_iter().flatten() {
+            write!(out, "{kind}")?;
+            for (name, value) in members(object) {
+                match value {
+                    Value::String(text) => write!(out, " {name}={text}")?,
+                    other => write!(out, " {name}={other}")?,
+                }
+            }
+            writeln!(out)?;
+        }
+    }
+    Ok(())
+}
+
+fn print_rules(out: &mut impl Write, rules: Vec<RuleReport>) -> io::Result<()> {
+    writeln!(out, "{:>3} {:>9} {:>9}  rule", "id", "matched", "fired")?;
+    rules.into_iter().try_for_each(|RuleReport { id, rule, matched, fired }| {
+        writeln!(out, "{:>3} {matched:>9} {fired:>9}  {rule}", id.0)
+    })
+}
