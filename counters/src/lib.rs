@@ -14,7 +14,7 @@ pub use flows::{FlowCounterError, FlowCounters};
 pub use names::NameError;
 pub use replies::Reply;
 pub use sets::{QCounter, QCounterSets, SetError, SetInfo, SetRef, SetRole};
-pub use traffic::{Cast, Frames, Tally};
+pub use traffic::{Cast, Frames, PRIORITIES, Tally};
 
 use std::time::Duration;
 use traffic::{PortTraffic, VportTraffic};

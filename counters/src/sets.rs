@@ -57,9 +57,9 @@ impl SetRef {
 pub enum SetRole {
     /// Nothing has named it yet.
     Unused,
-    /// The netdev's receive queue that is never started: `rx_if_down_packets`.
+    /// The netdev's receive queue that never has buffers: `rx_if_down_packets`.
     DropQueue,
-    /// The netdev's running receive queues: `rx_out_of_buffer`.
+    /// The netdev's other receive queues: `rx_out_of_buffer`.
     Ethernet,
     /// QPs: part of `hw_counters`.
     Rdma,

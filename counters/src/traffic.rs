@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// The number of IEEE 802.1p priorities.
-pub(crate) const PRIORITIES: usize = 8;
+pub const PRIORITIES: usize = 8;
 const FCS_LEN: usize = 4;
 /// The shortest frame on a cable, with its FCS. Every MAC control frame is this long.
 pub(crate) const MIN_FRAME_LEN: usize = 64;

@@ -1,7 +1,8 @@
 //! What the card advertises. Every bit here is a promise that the model keeps.
 
 use cxemu_ifc::{
-    AtomicCaps, CapabilityType, CmdHcaCap, Layout, PerProtocolNetworkingOffloadCaps, RoceCap,
+    AtomicCaps, CapabilityType, CmdHcaCap, DebugCap, Layout, PerProtocolNetworkingOffloadCaps,
+    RoceCap,
 };
 use cxemu_net::ROCE_PORT;
 use cxemu_qpc::limits;
@@ -14,6 +15,10 @@ use crate::identity::BAR0_SIZE;
 
 pub(crate) const LOG_ADDRESS_LIST: u8 = 7;
 pub(crate) const LOG_VLAN_LIST: u8 = 12;
+/// The most flow counters that one command allocates or reads.
+pub(crate) const LOG_FLOW_COUNTER_BULK: u8 = 15;
+/// The kernel gives the size of a bulk of flow counters in multiples of this.
+pub(crate) const FLOW_COUNTER_BULK_UNIT: u32 = 128;
 /// The only RoCE version, as the GID table encodes it.
 pub(crate) const ROCE_V2: u8 = 2;
 const ETHERNET: u8 = 1;
@@ -66,7 +71,18 @@ fn general(function: &Function) -> CmdHcaCap {
         .with_retransmission_q_counters(true)
         .with_enhanced_error_q_counters(true)
         .with_roce_accl(true)
-        .with_vport_counters(true);
+        .with_cc_query_allowed(true)
+        .with_vport_counters(true)
+        .with_vport_counter_local_loopback(true)
+        .with_nic_receive_steering_discard(true)
+        .with_vnic_env_int_rq_oob(true)
+        .with_eth_wqe_too_small(true)
+        .with_mcam_reg(true)
+        .with_sbcam_reg(true)
+        .with_debug(true)
+        .with_log_max_flow_counter_bulk(LOG_FLOW_COUNTER_BULK)
+        // This is a mask of sizes, but the kernel asks for all of it at once, so it has one bit.
+        .with_flow_counter_bulk_alloc((512 / FLOW_COUNTER_BULK_UNIT) as u8);
     counters
         .with_log_max_qp(limits::LOG_QPS)
         .with_log_max_qp_sz(limits::LOG_QUEUE_ENTRIES)
@@ -151,6 +167,7 @@ impl Function {
             CapabilityType::ETHERNET => ethernet().as_bytes().to_vec(),
             CapabilityType::ATOMIC => atomic().as_bytes().to_vec(),
             CapabilityType::ROCE => roce().as_bytes().to_vec(),
+            CapabilityType::DEBUG => DebugCap::default().with_stall_detect(true).0.to_vec(),
             CapabilityType::FLOW_TABLE => flow_tables::capabilities().as_bytes().to_vec(),
             _ => return Err(CommandError::UNKNOWN_OP_MOD),
         })

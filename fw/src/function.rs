@@ -13,6 +13,7 @@ use crate::capabilities::Choices;
 use crate::command_queue::CommandQueue;
 use crate::commands::Vport;
 use crate::identity::{BAR0_SIZE, identity, permanent_mac};
+use crate::registers::StallLimits;
 
 /// The pages of BAR0 before this hold the init segment and the MSI-X table.
 const FIRST_UAR: u32 = 4;
@@ -46,6 +47,7 @@ pub(crate) struct Session {
     pub vport: Vport,
     /// Whether the driver wants the link up.
     pub port_enabled: bool,
+    pub stall_limits: StallLimits,
     pub node_description: [u8; 64],
 }
 
@@ -60,6 +62,7 @@ impl Default for Session {
             transport_domains: Table::new(1..1 << limits::LOG_DOMAINS),
             vport: Vport::default(),
             port_enabled: false,
+            stall_limits: StallLimits::default(),
             node_description: [0; _],
         }
     }

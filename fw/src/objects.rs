@@ -1,5 +1,6 @@
 //! A listing of a function's live objects.
 
+use cxemu_counters::SetInfo;
 use cxemu_ifc::{FlowTableId, Id};
 use cxemu_qpc::{QueueKind, Table};
 use cxemu_steering::Steering;
@@ -100,7 +101,18 @@ impl Function {
             let details = vec![("gid", text(gid)), ("qps", number(members.len() as u64))];
             ObjectInfo { kind: "multicast_group", id, details }
         });
+        let sets = path.counters.sets.iter().map(|(set, SetInfo { uid, role })| {
+            let details = vec![("role", text(<&str>::from(role))), ("uid", number(uid))];
+            ObjectInfo { kind: "q_counter", id: set.id().0, details }
+        });
+        let flow_counters = path.counters.flows.allocations().map(|(first, len)| ObjectInfo {
+            kind: "flow_counter",
+            id: first.0,
+            details: vec![("counters", number(len))],
+        });
         let kinds = [
+            sets.collect(),
+            flow_counters.collect(),
             queues.collect(),
             groups.collect(),
             list("cq", &path.cqs, |cq| {

@@ -18,15 +18,19 @@ layouts! {
         log_max_mrw_sz: u8 = 0x109, 7;
         umr_extended_translation_offset: bool = 0x118, 1;
         log_max_klm_list_size: u8 = 0x11a, 6;
+        eth_wqe_too_small: bool = 0x132, 1;
         roce_accl: bool = 0x149, 1;
         log_max_ra_req_qp: u8 = 0x14a, 6;
         log_max_ra_res_qp: u8 = 0x15a, 6;
         cc_query_allowed: bool = 0x161, 1;
         cc_modify_allowed: bool = 0x162, 1;
         rts2rts_qp_counters_set_id: bool = 0x169, 1;
+        vnic_env_int_rq_oob: bool = 0x16c, 1;
+        sbcam_reg: bool = 0x16d, 1;
         out_of_seq_cnt: bool = 0x180, 1;
         vport_counters: bool = 0x181, 1;
         retransmission_q_counters: bool = 0x182, 1;
+        debug: bool = 0x183, 1;
         modify_rq_counter_set_id: bool = 0x184, 1;
         max_qp_cnt: u16 = 0x186, 10;
         pkey_table_size: u16 = 0x190, 16;
@@ -62,10 +66,14 @@ layouts! {
         max_wqe_sz_sq: u16 = 0x290, 16;
         max_wqe_sz_rq: u16 = 0x2b0, 16;
         max_qp_mcg: u32 = 0x2e7, 25;
+        flow_counter_bulk_alloc: u8 = 0x310, 8;
         log_max_mcg: u8 = 0x318, 8;
         log_max_transport_domain: u8 = 0x323, 5;
         log_max_pd: u8 = 0x32b, 5;
+        vport_counter_local_loopback: bool = 0x338, 1;
         log_max_xrcd: u8 = 0x33b, 5;
+        nic_receive_steering_discard: bool = 0x340, 1;
+        log_max_flow_counter_bulk: u8 = 0x348, 8;
         log_max_rq: u8 = 0x363, 5;
         log_max_sq: u8 = 0x36b, 5;
         log_max_tir: u8 = 0x373, 5;
@@ -108,5 +116,9 @@ layouts! {
         wqe_inline_mode: u8 = 0x12, 2;
         rss_ind_tbl_cap: u8 = 0x14, 4;
         cqe_checksum_full: bool = 0x23, 1;
+    }
+
+    DebugCap = mlx5_ifc_debug_cap_bits[0x800] {
+        stall_detect: bool = 0x22, 1;
     }
 }

@@ -52,6 +52,7 @@ codes! {
         HOST_ENDIANNESS = 0x7004,
         MPCNT = 0x9051,
         MCAM = 0x907f,
+        SBCAM = 0xb01f,
         DTOR = 0xc00e,
     }
 
@@ -62,6 +63,7 @@ codes! {
         ATOMIC = 0x3,
         ROCE = 0x4,
         FLOW_TABLE = 0x7,
+        DEBUG = 0xd,
     }
 
     /// A QP's transport.

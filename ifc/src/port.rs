@@ -93,12 +93,18 @@ layouts! {
 
     PfccReg = mlx5_ifc_pfcc_reg_bits[0x100] {
         local_port: u8 = 0x8, 8;
+        minor_stall_mask: bool = 0x1c, 1;
+        critical_stall_mask: bool = 0x1d, 1;
         prio_mask_tx: u8 = 0x28, 8;
         prio_mask_rx: u8 = 0x38, 8;
         pptx: bool = 0x40, 1;
+        pptx_mask_n: bool = 0x42, 1;
         pfctx: u8 = 0x48, 8;
         pprx: bool = 0x60, 1;
+        pprx_mask_n: bool = 0x62, 1;
         pfcrx: u8 = 0x68, 8;
+        device_stall_minor_watermark: u16 = 0x80, 16;
+        device_stall_critical_watermark: u16 = 0x90, 16;
     }
 
     PcamRegs5000To507f = mlx5_ifc_pcam_regs_5000_to_507f_bits[0x80] {
@@ -106,7 +112,13 @@ layouts! {
     }
 
     PcamEnhancedFeatures = mlx5_ifc_pcam_enhanced_features_bits[0x80] {
+        ppcnt_recovery_counters: bool = 0x10, 1;
+        rx_icrc_encapsulated_counter: bool = 0x6d, 1;
         ptys_extended_ethernet: bool = 0x72, 1;
+        pfcc_mask: bool = 0x76, 1;
+        per_lane_error_counters: bool = 0x7a, 1;
+        rx_buffer_fullness_counters: bool = 0x7b, 1;
+        ppcnt_statistical_group: bool = 0x7f, 1;
     }
 
     PcamReg = mlx5_ifc_pcam_reg_bits[0x280] {

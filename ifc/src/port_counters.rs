@@ -208,4 +208,20 @@ layouts! {
         outbound_stalled_reads_events: u32 = 0x1c0, 32;
         outbound_stalled_writes_events: u32 = 0x1e0, 32;
     }
+
+    McamEnhancedFeatures = mlx5_ifc_mcam_enhanced_features_bits[0x80] {
+        pcie_outbound_stalled: bool = 0x7b, 1;
+        tx_overflow_buffer_pkt: bool = 0x7c, 1;
+        pcie_performance_group: bool = 0x7f, 1;
+    }
+
+    McamReg = mlx5_ifc_mcam_reg_bits[0x240] {
+        feature_group: u8 = 0x8, 8;
+        access_reg_group: u8 = 0x18, 8;
+        enhanced_features: McamEnhancedFeatures = 0x140, 128;
+    }
+
+    SbcamReg = mlx5_ifc_sbcam_reg_bits[0x260] {
+        cap_cell_size: u16 = 0x220, 16;
+    }
 }

@@ -1,6 +1,7 @@
 //! The table that ties each opcode to its handler, and through the handler to its layouts.
 
 mod addresses;
+mod counters;
 mod cq;
 mod domains;
 mod eq;
@@ -123,6 +124,16 @@ commands! {
         QUERY_NIC_VPORT_CONTEXT => vport::query,
         MODIFY_NIC_VPORT_CONTEXT => vport::modify,
         QUERY_VPORT_STATE => vport::query_state,
+
+        ALLOC_Q_COUNTER => counters::alloc_set,
+        QUERY_Q_COUNTER => counters::query_set,
+        DEALLOC_Q_COUNTER => counters::dealloc_set,
+        ALLOC_FLOW_COUNTER => counters::alloc_flow,
+        QUERY_FLOW_COUNTER => counters::query_flow,
+        DEALLOC_FLOW_COUNTER => counters::dealloc_flow,
+        QUERY_VPORT_COUNTER => counters::query_vport,
+        QUERY_VNIC_ENV => counters::query_vnic,
+        QUERY_CONG_STATISTICS => counters::query_congestion,
 
         CREATE_SQ => work_queues::create_sq,
         MODIFY_SQ => work_queues::modify_sq,

@@ -126,7 +126,9 @@ pub(super) fn create_rq(
             .queues
             .insert_with(|rqn| QueueKind::Rq(Rq::new(rqn, context, set, wqes)).into())?)
     })?;
-    function.path.counters.sets.note_role(set, SetRole::DropQueue);
+    // The netdev's queue for the time that it is down has the smallest ring, and never fills it.
+    let role = if wq.log_wq_sz() == 0 { SetRole::DropQueue } else { SetRole::Ethernet };
+    function.path.counters.sets.note_role(set, role);
     Ok(CreateRqOut::default().with_rqn(rqn))
 }
 
@@ -141,7 +143,7 @@ pub(super) fn modify_rq(
     let new_set = (selected & COUNTER_SET != 0)
         .then(|| counter_set(function, given.counter_set_id()))
         .transpose()?;
-    let set = with_rq(function, request.rqn(), |rq| {
+    with_rq(function, request.rqn(), |rq| {
         check_transition(rq.context.state(), request.rq_state(), given.state())?;
         if selected & VLAN_STRIPPING != 0 {
             rq.context.set_vsd(given.vsd());
@@ -151,11 +153,12 @@ pub(super) fn modify_rq(
             rq.context.set_counter_set_id(set.id());
         }
         rq.set_state(request.now, given.state());
-        Result::Ok(rq.counter_set)
+        Result::Ok(())
     })??;
     // The netdev names its set when it creates a queue; a raw packet QP names one later.
-    let role = if new_set.is_some() { SetRole::Rdma } else { SetRole::Ethernet };
-    function.path.counters.sets.note_role(set, role);
+    if let Some(set) = new_set {
+        function.path.counters.sets.note_role(set, SetRole::Rdma);
+    }
     Ok(ReplyHeader::default())
 }
 

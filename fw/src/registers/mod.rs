@@ -1,5 +1,6 @@
 //! `ACCESS_REG`, and the table that ties each register to its handler and layout.
 
+mod counters;
 mod device;
 mod port;
 
@@ -9,7 +10,7 @@ use cxemu_ifc::{AccessRegisterIn, Description, RegisterId, ReplyHeader, Value};
 use cxemu_net::Time;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub(crate) use port::MAX_MTU;
+pub(crate) use port::{MAX_MTU, StallLimits};
 
 use crate::Function;
 use crate::error::{CommandError, Result};
@@ -59,6 +60,10 @@ registers! {
     PMTU => port::mtu,
     PTYS => port::speed,
     PFCC => port::flow_control,
+    PPCNT => counters::port,
+    MPCNT => counters::pcie,
+    MCAM => counters::management_capabilities,
+    SBCAM => counters::buffer_capabilities,
 }
 
 fn layout<R: Value>(_: Handler<R>) -> Option<&'static Description> {

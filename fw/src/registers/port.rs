@@ -14,6 +14,13 @@ const MIN_MTU: u16 = 64;
 const MODES: [(u32, u8); 7] =
     [(1000, 1), (10_000, 4), (25_000, 6), (40_000, 5), (50_000, 8), (100_000, 10), (200_000, 12)];
 
+/// How long the card may pause its partner before it counts a storm. It never pauses at all.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct StallLimits {
+    minor_ms: u16,
+    critical_ms: u16,
+}
+
 /// Port 0 means the function's own.
 pub(super) fn check_port(local_port: u8) -> Result<()> {
     require(local_port <= 1, CommandError::NO_SUCH_PORT)
@@ -25,8 +32,16 @@ pub(super) fn capabilities(_: &mut Function, access: Access<PcamReg>) -> Result<
         access.feature_group() == 0 && access.access_reg_group() == 0,
         CommandError::UNSUPPORTED,
     )?;
-    let features = PcamEnhancedFeatures::default().with_ptys_extended_ethernet(true);
-    Ok(PcamReg::default().with_enhanced_features(features))
+    let features = PcamEnhancedFeatures::default()
+        .with_ptys_extended_ethernet(true)
+        .with_pfcc_mask(true)
+        .with_ppcnt_statistical_group(true)
+        .with_ppcnt_recovery_counters(true)
+        .with_per_lane_error_counters(true)
+        .with_rx_buffer_fullness_counters(true)
+        .with_rx_icrc_encapsulated_counter(true);
+    let registers = PcamRegs5000To507f::default().with_ppcnt(true);
+    Ok(PcamReg::default().with_regs_5000_to_507f(registers).with_enhanced_features(features))
 }
 
 pub(super) fn status(function: &mut Function, access: Access<PaosReg>) -> Result<PaosReg> {
@@ -78,10 +93,21 @@ pub(super) fn speed(function: &mut Function, access: Access<PtysReg>) -> Result<
 
 pub(super) fn flow_control(function: &mut Function, access: Access<PfccReg>) -> Result<PfccReg> {
     check_port(access.local_port())?;
-    let pause = &mut function.path.port.pause;
+    let (pause, stall) = (&mut function.path.port.pause, &mut function.session.stall_limits);
     if access.write {
         let merge = |old: u8, new: u8, mask: u8| old & !mask | new & mask;
-        (pause.global_rx, pause.global_tx) = (access.pprx(), access.pptx());
+        if !access.pprx_mask_n() {
+            pause.global_rx = access.pprx();
+        }
+        if !access.pptx_mask_n() {
+            pause.global_tx = access.pptx();
+        }
+        if access.minor_stall_mask() {
+            stall.minor_ms = access.device_stall_minor_watermark();
+        }
+        if access.critical_stall_mask() {
+            stall.critical_ms = access.device_stall_critical_watermark();
+        }
         pause.pfc_rx = merge(pause.pfc_rx, access.pfcrx(), access.prio_mask_rx());
         pause.pfc_tx = merge(pause.pfc_tx, access.pfctx(), access.prio_mask_tx());
     }
@@ -89,5 +115,7 @@ pub(super) fn flow_control(function: &mut Function, access: Access<PfccReg>) -> 
         .with_pprx(pause.global_rx)
         .with_pptx(pause.global_tx)
         .with_pfcrx(pause.pfc_rx)
-        .with_pfctx(pause.pfc_tx))
+        .with_pfctx(pause.pfc_tx)
+        .with_device_stall_minor_watermark(stall.minor_ms)
+        .with_device_stall_critical_watermark(stall.critical_ms))
 }
