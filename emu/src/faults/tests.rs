@@ -122,7 +122,7 @@ fn a_misspelt_word_is_refused_with_its_place_and_the_nearest_name() {
         ("pakcet do=drop", "word 1 (pakcet)", "packet"),
         ("cmd op=ALOC_PD do=hang", "word 2 (op=ALOC_PD)", "ALLOC_PD"),
         ("cmd do=hang nht=1", "word 3 (nht=1)", "nth"),
-        ("cmd od=hang", "word 2 (od=hang)", "do"),
+        ("cmd doo=hang", "word 2 (doo=hang)", "do"),
         ("cmd do=fial", "word 2 (do=fial)", "fail"),
         ("cmd do=fail status=NO_RESOURCE", "word 3 (status=NO_RESOURCE)", "NO_RESOURCES"),
         ("cmd reg=PPCTN do=hang", "word 2 (reg=PPCTN)", "PPCNT"),
