@@ -1,7 +1,9 @@
 //! The `cxemu` command: parsing and printing only.
 
 mod ctl;
+mod options;
 mod run;
+mod serve;
 mod signals;
 
 use std::process::ExitCode;
@@ -25,6 +27,10 @@ enum Command {
     Run(run::Args),
     /// Control a running device, from inside the guest or from the host
     Ctl(ctl::Args),
+    /// Serve the card to your own QEMU, and print the arguments that it needs
+    Serve(serve::Args),
+    /// Boot a guest, send RDMA WRITEs through the card, and check its counters
+    Demo(run::Options),
 }
 
 fn main() -> ExitCode {
@@ -45,5 +51,8 @@ fn execute(command: Command, monitor: &Monitor) -> Result<u8> {
     match command {
         Command::Ctl(args) => ctl::execute(args),
         Command::Run(args) => Signals::catch(monitor)?.pass_on(run::execute(args, monitor)),
+        Command::Demo(options) => Signals::catch(monitor)?.pass_on(run::demo(options, monitor)),
+        // A signal is how a server is meant to end.
+        Command::Serve(args) => Signals::catch(monitor).and_then(|_| serve::execute(args, monitor)),
     }
 }

@@ -1,14 +1,13 @@
-//! `cxemu run`.
+//! `cxemu run` and `cxemu demo`.
 
-use std::ffi::OsString;
-use std::io::{IsTerminal, stdin};
-use std::path::PathBuf;
-use std::time::Duration;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
 
-use anyhow::{Context, Result, ensure};
-use cxemu_harness::guest::{Cache, Guest, Kernel, Monitor, Package, Streams};
+use anyhow::Result;
+use cxemu_emu::RuleReport;
+use cxemu_harness::guest::{Cache, DEMO, Monitor, Streams};
 
-const LEAST_MEMORY: u64 = 256 << 20;
+use crate::options::{DeviceOptions, GuestOptions};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,89 +15,52 @@ pub struct Args {
     #[arg(last = true)]
     command: Vec<OsString>,
     #[command(flatten)]
-    guest: GuestOptions,
+    options: Options,
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Guest options")]
-pub struct GuestOptions {
-    /// Debian's `stable` kernel, or the `latest` from its backports
-    #[arg(long, default_value_t)]
-    kernel: Kernel,
-    /// Add a Debian package to the guest; repeatable
-    #[arg(long = "package", value_name = "NAME")]
-    packages: Vec<Package>,
-    /// The number of CPUs
-    #[arg(long, value_name = "N", default_value_t = Guest::default().cpus,
-          value_parser = clap::value_parser!(u16).range(1..=255))]
-    cpus: u16,
-    /// The size of memory, such as 512M or 4G [default: 2G]
-    #[arg(long, value_name = "SIZE", value_parser = memory_size)]
-    memory: Option<u64>,
-    /// Stop with status 124 after this long, boot included
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    timeout: Option<Duration>,
-    /// Stop with status 124 if the command has not started after this long [default: 180]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    boot_timeout: Option<Duration>,
-    /// Stop with status 124 if the whole guest freezes for this long [default: 60]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    hang_timeout: Option<Duration>,
-    /// Add a word to the kernel's command line; repeatable
-    #[arg(long = "kernel-arg", value_name = "WORD")]
-    kernel_arguments: Vec<String>,
-    /// Write all of the kernel's messages to a file as they come
-    #[arg(long, value_name = "FILE")]
-    kernel_log: Option<PathBuf>,
-    /// The QEMU to use, 10.1 or later [default: the one on PATH if it will do, else Debian's]
-    #[arg(long, value_name = "PROGRAM", env = "CXEMU_QEMU")]
-    qemu: Option<PathBuf>,
+pub struct Options {
+    #[command(flatten)]
+    guest: GuestOptions,
+    #[command(flatten)]
+    device: DeviceOptions,
 }
 
-impl GuestOptions {
-    pub fn into_guest(self) -> Guest {
-        let default = Guest::default();
-        Guest {
-            kernel: self.kernel,
-            kernel_arguments: self.kernel_arguments,
-            kernel_log: self.kernel_log,
-            packages: self.packages,
-            cpus: self.cpus,
-            memory: self.memory.unwrap_or(default.memory),
-            timeout: self.timeout,
-            boot_timeout: self.boot_timeout.unwrap_or(default.boot_timeout),
-            hang_timeout: self.hang_timeout.unwrap_or(default.hang_timeout),
-            qemu: self.qemu,
-            // Unlike the program's path, this stays valid when a rebuild replaces the file.
-            cxemu: Some(format!("/proc/{}/exe", std::process::id()).into()),
-            ..default
-        }
-    }
-}
-
-pub fn execute(args: Args, monitor: &Monitor) -> Result<u8> {
+pub fn execute(Args { mut command, options }: Args, monitor: &Monitor) -> Result<u8> {
     let mut streams = Streams::inherit()?;
-    let mut command = args.command;
     if command.is_empty() {
         command.push("bash".into());
-        streams.terminal = stdin().is_terminal();
+        streams.terminal = io::stdin().is_terminal();
     }
-    let cache = Cache::from_env(monitor.clone())?;
-    let outcome = args.guest.into_guest().run(&cache, &command, streams)?;
+    boot(options, &command, streams, monitor)
+}
+
+pub fn demo(options: Options, monitor: &Monitor) -> Result<u8> {
+    boot(options, &DEMO, Streams { stdin: Box::new(io::empty()), ..Streams::inherit()? }, monitor)
+}
+
+fn boot(
+    options: Options,
+    command: &[impl AsRef<OsStr>],
+    streams: Streams,
+    monitor: &Monitor,
+) -> Result<u8> {
+    let guest = options.guest.into_guest(options.device)?;
+    let outcome = guest.run(&Cache::from_env(monitor.clone())?, command, streams)?;
     if let Some(explanation) = outcome.explanation() {
         monitor.say(explanation);
+    }
+    if let Some(cards) = &outcome.cards {
+        report_unfired(&cards.unfired_faults, monitor);
+        if outcome.status() != 0 {
+            monitor.say(format_args!("this run had --seed {}", cards.seed));
+        }
     }
     Ok(outcome.status())
 }
 
-fn memory_size(text: &str) -> Result<u64> {
-    let size = parse_size::Config::new().with_binary().parse_size(text).ok();
-    let size = size.context("not a size, such as 512M or 4G")?;
-    ensure!(size >= LEAST_MEMORY, "the guest needs at least 256M");
-    Ok(size)
-}
-
-fn seconds(text: &str) -> Result<Duration> {
-    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    time.filter(|time| !time.is_zero()).context("not a positive number of seconds")
+pub fn report_unfired(rules: &[RuleReport], monitor: &Monitor) {
+    for report in rules {
+        monitor.say(format_args!("this fault rule never fired: {}", report.rule));
+    }
 }

@@ -61,7 +61,7 @@ fn the_guest_has_what_the_manual_promises() {
 #[test]
 fn without_a_command_a_shell_reads_the_input() {
     // This folder would hide the guest's own, so it appears elsewhere.
-    let mut command = cxemu(&["run"]);
+    let mut command = cxemu(&["run", "--cards", "0"]);
     let mut child = command.current_dir("/usr/bin").stdin(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(b"pwd\nno-such-program\n").unwrap();
     let output = child.wait_with_output().unwrap();

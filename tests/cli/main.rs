@@ -1,7 +1,9 @@
 //! The `cxemu` command as its users meet it.
 
+mod cards;
 mod endings;
 mod guest;
 mod preparation;
+mod serve;
 mod streams;
 mod support;

@@ -71,7 +71,7 @@ fn a_full_disk_is_an_error() {
 #[test]
 fn a_terminal_gets_an_interactive_shell() {
     // script(1) gives cxemu a terminal, and passes on what we type.
-    let session = r#"stty rows 31 cols 97; before=$(stty -g); "$CXEMU" run --timeout 200; status=$?
+    let session = r#"stty rows 31 cols 97; before=$(stty -g); "$CXEMU" run --cards 0 --timeout 200; status=$?
         [ "$before" = "$(stty -g)" ] && echo "restored after $status""#;
     let mut script = Command::new("script");
     script.args(["--quiet", "--command", session, "/dev/null"]);

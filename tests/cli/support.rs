@@ -18,7 +18,7 @@ pub fn cxemu(arguments: &[&str]) -> Command {
 
 /// Runs `script` in a guest. It has no card, which these checks do not need.
 pub fn guest(options: &[&str], script: &str) -> Command {
-    let mut command = cxemu(&["run"]);
+    let mut command = cxemu(&["run", "--cards", "0"]);
     command.args(options).args(["--", "bash", "-euc", script]);
     command
 }

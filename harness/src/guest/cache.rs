@@ -34,6 +34,11 @@ impl Cache {
     }
 
     fn open(root: &Path, mirror: Option<String>, monitor: Monitor) -> Result<Self> {
+        ensure!(
+            !std::path::absolute(root)?.to_string_lossy().contains([':', ';', '"']),
+            "apt and the dynamic loader cannot take a path with `:`, `;` or `\"` in it: \
+             set CXEMU_CACHE to another"
+        );
         // Each part is private, because the root may be a folder that the user made.
         for part in ["entries", "locks", "scratch"] {
             let folder = root.join(part);
@@ -72,7 +77,7 @@ impl Cache {
             let scratch = self.scratch()?;
             let output = scratch.path().join("output");
             fs::create_dir(&output)?;
-            build(scratch.path(), &output)?;
+            build(scratch.path(), &output).with_context(|| format!("cannot prepare `{name}`"))?;
             sync_tree(&output)?;
             fs::rename(&output, &entry)?;
         }
@@ -136,8 +141,8 @@ impl Scratch {
 
     /// A path to `name` that fits a socket address however deep the cache lies. It is valid
     /// only in this process.
-    pub fn socket_path(&self, name: &str) -> PathBuf {
-        format!("/proc/self/fd/{}/{name}", self.handle.as_raw_fd()).into()
+    pub fn socket_path(&self, name: impl AsRef<Path>) -> PathBuf {
+        Path::new(&format!("/proc/self/fd/{}", self.handle.as_raw_fd())).join(name)
     }
 }
 
@@ -181,7 +186,7 @@ mod tests {
             fs::write(output.join("file"), "half")?;
             bail!("no space")
         });
-        assert_eq!(failed.unwrap_err().to_string(), "no space");
+        assert_eq!(failed.unwrap_err().root_cause().to_string(), "no space");
         for part in ["entries", "scratch"] {
             assert_eq!(fs::read_dir(folder.path().join(part)).unwrap().count(), 0);
         }

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use cpio::newc::{self, Builder, ModeFileType};
+use fs_err::{self as fs, File};
 
 use super::Monitor;
 use super::program::{Dependencies, loaded_part};

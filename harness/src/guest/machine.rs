@@ -14,9 +14,9 @@ use command_fds::{CommandFdExt, FdMapping};
 use serde_json::json;
 
 use super::Guest;
+use super::cards::CONTROL_SOCKET;
 
 pub(super) const INITRAMFS: &str = "initramfs";
-pub(super) const CONTROL_SOCKET: &str = "control.sock";
 
 const KERNEL_ARGUMENTS: &[&str] = &[
     "console=ttyS0",
@@ -85,6 +85,7 @@ pub(super) struct Machine<'a> {
 impl Machine<'_> {
     /// Describes the machine to `qemu`.
     pub fn configure(&self, qemu: &mut Command) -> Result<Lines> {
+        qemu.current_dir(self.scratch);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
         qemu.args(attachment_arguments(self.cards, self.guest.memory)?);
         qemu.args(["-machine", "sata=off,smbus=off,i8042=off,smm=off"]);

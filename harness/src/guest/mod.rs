@@ -11,6 +11,7 @@
 //! ```
 
 mod cache;
+mod cards;
 mod initramfs;
 mod kernel_log;
 mod machine;
@@ -30,8 +31,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use cxemu_emu::Scenario;
 
 pub use cache::Cache;
+pub use cards::CardReport;
+use cards::Cards;
 use initramfs::Initramfs;
 pub use kernel_log::{KernelLog, Trouble};
 pub use machine::attachment_arguments;
@@ -40,15 +44,22 @@ pub use monitor::Monitor;
 pub use outcome::{EXIT_FAILED, EXIT_KERNEL, EXIT_TIMEOUT, Ending, Outcome};
 pub use prepare::Package;
 pub use prepare::kernel::Kernel;
-use prepare::qemu::Qemu;
+pub use prepare::qemu::Qemu;
 use prepare::tools::Tools;
 use process::Process;
 use session::Session;
 pub use streams::Streams;
 
+/// A command that sends RDMA WRITEs through the card, and fails unless the counts are exact.
+pub const DEMO: [&str; 3] = ["bash", "-c", include_str!("scripts/demo")];
+
 /// A guest's settings.
 #[derive(Clone, Debug)]
 pub struct Guest {
+    /// The cards: one by default, and none for `None`.
+    pub scenario: Option<Scenario>,
+    /// Where the host's `cxemu ctl` can reach the cards.
+    pub control: Option<PathBuf>,
     /// The kernel to boot.
     pub kernel: Kernel,
     /// More words for the kernel's command line.
@@ -78,6 +89,8 @@ pub struct Guest {
 impl Default for Guest {
     fn default() -> Self {
         Self {
+            scenario: Some(Scenario::default()),
+            control: None,
             kernel: Kernel::default(),
             kernel_arguments: Vec::new(),
             kernel_log: None,
@@ -121,6 +134,7 @@ impl Guest {
             File::create(path).with_context(|| format!("cannot create {}", path.display()))
         });
         let log_file = log_file.transpose()?;
+        self.scenario.as_ref().map(Scenario::validate).transpose()?;
 
         let qemu = Qemu::find(cache, self.qemu.as_deref())?;
         let tools = Tools::prepare(cache)?;
@@ -141,19 +155,22 @@ impl Guest {
         }
         initramfs.finish()?;
 
-        let _ = (scratch.socket_path(""), machine::CONTROL_SOCKET);
+        let start = |scenario| Cards::start(scenario, &scratch, self.control.as_deref());
+        let cards = self.scenario.as_ref().map(start).transpose()?;
         let machine = Machine {
             guest: self,
             scratch: scratch.path(),
             kernel: &kernel.image(),
             layers: &layers,
             folder: &folder,
-            cards: &[],
+            cards: cards.as_ref().map_or(&[], |cards| &cards.sockets),
         };
-        let mut qemu = qemu.command(scratch.path())?;
+        let mut qemu = qemu.command();
         let lines = machine.configure(&mut qemu)?;
         let qemu = Process::spawn("QEMU", qemu, |_| ())?;
-        Session::new(self, monitor, qemu, lines, streams, log_file)?.finish(|| Ok(()))
+        let session = Session::new(self, monitor, qemu, lines, streams, log_file)?;
+        let (ending, kernel_log) = session.finish(|| cards.iter().try_for_each(Cards::check))?;
+        Ok(Outcome { ending, kernel_log, cards: cards.map(Cards::stop).transpose()? })
     }
 
     /// Like [`Guest::run`], with no input and with the output collected.

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::KernelLog;
+use super::{CardReport, KernelLog, Trouble};
 
 /// The exit status for an oops, `WARN` or panic.
 pub const EXIT_KERNEL: u8 = 123;
@@ -34,6 +34,8 @@ pub struct Outcome {
     pub ending: Ending,
     /// What the kernel printed.
     pub kernel_log: KernelLog,
+    /// What the cards have to tell, if there were any.
+    pub cards: Option<CardReport>,
 }
 
 impl Outcome {
@@ -52,7 +54,7 @@ impl Outcome {
         let trouble = self.kernel_log.trouble();
         let ending = match self.ending {
             Ending::Exited(_) => None,
-            Ending::Stopped if trouble > Some(super::Trouble::Warning) => None,
+            Ending::Stopped if trouble > Some(Trouble::Warning) => None,
             Ending::Stopped => {
                 Some("the guest powered off or rebooted before the command ended".to_owned())
             }
@@ -93,7 +95,7 @@ mod tests {
             (Ending::Hung(second), 124, 123),
             (Ending::Stopped, 125, 123),
         ] {
-            let mut outcome = Outcome { ending, kernel_log: KernelLog::default() };
+            let mut outcome = Outcome { ending, kernel_log: KernelLog::default(), cards: None };
             assert_eq!(outcome.status(), healthy);
             outcome.kernel_log.note_taint(1 << 9);
             assert_eq!(outcome.status(), troubled);

@@ -17,7 +17,7 @@ use super::monitor::POLL;
 use super::process::{Process, lines};
 use super::streams::{self, Relay};
 use super::terminal::{self, RawMode};
-use super::{Ending, Guest, KernelLog, Monitor, Outcome, Streams};
+use super::{Ending, Guest, KernelLog, Monitor, Streams};
 
 /// How long output may still take to drain after the guest was stopped.
 const LAST_OUTPUT: Duration = Duration::from_secs(2);
@@ -124,7 +124,7 @@ impl<'a> Session<'a> {
     }
 
     /// Runs the guest to its end. `check_device` fails when the cards have.
-    pub fn finish(mut self, check_device: impl Fn() -> Result<()>) -> Result<Outcome> {
+    pub fn finish(mut self, check_device: impl Fn() -> Result<()>) -> Result<(Ending, KernelLog)> {
         let ending = self.watch(&check_device);
         self.qemu.kill();
         let stopped = Instant::now();
@@ -135,7 +135,7 @@ impl<'a> Session<'a> {
         let console = self.console.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let mut kernel_log = console.context("cannot write the kernel's log")?;
         kernel_log.note_taint(self.taint);
-        Ok(Outcome { ending, kernel_log })
+        Ok((ending, kernel_log))
     }
 
     fn watch(&mut self, check_device: &impl Fn() -> Result<()>) -> Result<Ending> {

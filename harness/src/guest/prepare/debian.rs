@@ -1,11 +1,11 @@
 //! Debian packages, unpacked into a folder by mmdebstrap.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
+use fs_err as fs;
 use indicatif::ProgressBar;
 
 use crate::guest::Cache;
@@ -13,6 +13,13 @@ use crate::guest::process::Process;
 
 const SETUP_HOOK: &str = include_str!("../scripts/mmdebstrap-setup");
 const EXTRACT_HOOK: &str = include_str!("../scripts/mmdebstrap-extract");
+
+/// How the lines of mmdebstrap and apt start that explain no failure.
+#[rustfmt::skip]
+const CHATTER: &[&str] = &[
+    "I: ", "Get:", "Hit:", "Ign:", "Reading ", "Building ", "W: hooklistener", "E: apt-get ",
+    "E: apt download failed",
+];
 
 /// Debian's stable release.
 pub const SUITE: &str = "trixie";
@@ -103,29 +110,25 @@ impl Request<'_> {
         // mmdebstrap's clean-up removes dpkg's folder. It also leaves facts about the host.
         fs::create_dir_all(root.join("var/lib/dpkg"))?;
         fs::rename(scratch.join("status"), root.join("var/lib/dpkg/status"))?;
-        for folder in ["dev", "etc/apt"] {
-            fs::remove_dir_all(root.join(folder))?;
-        }
-        for file in ["etc/hostname", "etc/resolv.conf"] {
-            // They are absent where the host has none.
-            let _ = fs::remove_file(root.join(file));
+        for path in ["dev", "etc/apt", "etc/hostname", "etc/resolv.conf"].map(|p| root.join(p)) {
+            match path.symlink_metadata() {
+                Ok(found) if found.is_dir() => fs::remove_dir_all(path)?,
+                Ok(_) => fs::remove_file(path)?,
+                Err(_absent) => {}
+            }
         }
         Ok(Tree(root))
     }
 }
 
-/// Keeps only the errors in mmdebstrap's output.
+/// Keeps only what mmdebstrap printed about its failure.
 fn without_chatter(error: anyhow::Error) -> anyhow::Error {
     let text = format!("{error:#}");
-    let lines: Vec<&str> = text.lines().collect();
-    let Some(first_error) = lines.iter().position(|line| line.starts_with("E: ")) else {
-        return error;
-    };
-    let (before, after) = lines.split_at(first_error);
-    let unmet = before.iter().skip_while(|line| !line.contains("unmet dependencies"));
-    let errors = after.iter().filter(|line| line.starts_with("E: "));
-    let kept: Vec<&str> = unmet.chain(errors).copied().collect();
-    anyhow::anyhow!("mmdebstrap failed:\n{}", kept.join("\n"))
+    // Each step starts with an `I:` line, so the failed one follows the last before the error.
+    let first_error = text.find("\nE: ").unwrap_or(text.len());
+    let Some(step) = text[..first_error].rfind("\nI: ") else { return error };
+    let is_news = |line: &&str| !CHATTER.iter().any(|start| line.starts_with(start));
+    anyhow::anyhow!(text[step..].lines().filter(is_news).collect::<Vec<_>>().join("\n  "))
 }
 
 /// Moves the bar on to its next step.
@@ -149,18 +152,11 @@ impl Tree {
     }
 
     /// Runs one of the tree's programs on the tree's own libraries, whatever the host has.
-    ///
-    /// The command works in `folder`, and reaches the tree through a link named `link` there,
-    /// because the loader cannot take a path that has a colon in it.
-    pub fn command(&self, folder: &Path, link: &str, program: &str) -> Result<Command> {
-        if !folder.join(link).exists() {
-            std::os::unix::fs::symlink(&self.0, folder.join(link))?;
-        }
-        let libraries = format!("{link}/usr/lib/x86_64-linux-gnu");
-        let mut command = Command::new(folder.join(&libraries).join("ld-linux-x86-64.so.2"));
-        command.current_dir(folder).env_clear();
-        command.args(["--library-path", &libraries, &format!("{link}/{program}")]);
-        Ok(command)
+    pub fn command(&self, program: &str) -> Command {
+        let libraries = self.join("usr/lib/x86_64-linux-gnu");
+        let mut command = Command::new(libraries.join("ld-linux-x86-64.so.2"));
+        command.env_clear().arg("--library-path").arg(libraries).arg(self.join(program));
+        command
     }
 }
 

@@ -1,11 +1,11 @@
 //! The guest's root file system: a base layer, and a small one for the user's packages.
 
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use fs_err as fs;
 use walkdir::WalkDir;
 
 use super::FORMAT;
@@ -77,22 +77,23 @@ fn base(cache: &Cache, tools: &Tools) -> Result<PathBuf> {
         process::run("gunzip", gunzip, &cache.monitor)?;
 
         begin(&bar, "compiling Python's modules");
-        compile_python(cache, scratch, &tree)?;
+        compile_python(cache, &tree)?;
         begin(&bar, "packing");
         fs::write(output.join(STATUS), tree.status()?)?;
-        tools.pack(scratch, &tree, &output.join(LAYER), &cache.monitor)
+        tools.pack(&tree, &output.join(LAYER), &cache.monitor)
     })
 }
 
 /// Without byte code, each start of Python would cost an emulated CPU several seconds.
-fn compile_python(cache: &Cache, scratch: &Path, tree: &Tree) -> Result<()> {
-    let mut python = tree.command(scratch, "guest", "usr/bin/python3")?;
+fn compile_python(cache: &Cache, tree: &Tree) -> Result<()> {
     let version = fs::read_link(tree.join("usr/bin/python3"))?;
+    let mut python = tree.command("usr/bin/python3");
     python
-        .env("PYTHONHOME", "guest/usr")
-        .args(["-B", "-m", "compileall", "-q", "-s", "guest", "-p", "/"])
-        .arg(Path::new("guest/usr/lib").join(version))
-        .args(["guest/usr/lib/python3", &format!("guest/{PYVERBS_TESTS}")]);
+        .env("PYTHONHOME", tree.join("usr"))
+        .args(["-B", "-P", "-m", "compileall", "-q", "-p", "/", "-s"])
+        .arg(&tree.0)
+        .arg(tree.join("usr/lib").join(version))
+        .args([tree.join("usr/lib/python3"), tree.join(PYVERBS_TESTS)]);
     process::run("python3", python, &cache.monitor).map(drop)
 }
 
@@ -108,7 +109,7 @@ fn additions(cache: &Cache, tools: &Tools, base: &Path, extra: &[Package]) -> Re
         let tree = request.unpack(cache, scratch, &bar)?;
         begin(&bar, "packing");
         fs::write(output.join(STATUS), tree.status()?)?;
-        tools.pack(scratch, &tree, &output.join(LAYER), &cache.monitor)
+        tools.pack(&tree, &output.join(LAYER), &cache.monitor)
     })
 }
 

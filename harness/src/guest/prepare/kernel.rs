@@ -1,12 +1,12 @@
 //! Debian's kernels: the image, the modules and the headers.
 
 use std::fmt;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
+use fs_err as fs;
 
 use super::debian::{Request, SUITE, Tree, UNPACK_STEPS, begin};
 use super::image::{LAYER, STATUS, files_ending};
@@ -92,7 +92,7 @@ impl Kernel {
             begin(&bar, "packing");
             // This list must not hide the base image's.
             fs::remove_dir_all(tree.join("var"))?;
-            tools.pack(scratch, &tree, &files.layer(), &cache.monitor)
+            tools.pack(&tree, &files.layer(), &cache.monitor)
         };
         cache.entry(&format!("kernel-{self}"), &recipe, build).map(KernelFiles)
     }
@@ -163,10 +163,11 @@ impl Builder<'_> {
         let path = path.context("the kernel's packages hold no vmlinuz")?;
         let image = fs::read(path)?;
         let payload = bzimage::payload(&image).context("the kernel's vmlinuz is no bzImage")?;
-        fs::write(self.scratch.join("vmlinux.zst"), payload)?;
+        let compressed = self.scratch.join("vmlinux.zst");
+        fs::write(&compressed, payload)?;
         fs::remove_file(path)?;
-        let mut zstd = self.tools.command(self.scratch, "usr/bin/zstd")?;
-        zstd.args(["--decompress", "vmlinux.zst", "-o"]).arg(vmlinux);
+        let mut zstd = self.tools.command("usr/bin/zstd");
+        zstd.arg("--decompress").arg(compressed).arg("-o").arg(vmlinux);
         process::run("zstd", zstd, &self.cache.monitor).map(drop)
     }
 
@@ -174,13 +175,13 @@ impl Builder<'_> {
         for folder in HOT_FOLDERS {
             self.decompress(&self.modules().join("kernel").join(folder))?;
         }
-        let mut depmod = self.tools.command(self.scratch, "usr/sbin/depmod")?;
+        let mut depmod = self.tools.command("usr/sbin/depmod");
         depmod.args(["--config", "/dev/null", "--basedir"]).arg(&self.tree.0).arg(self.release);
         process::run("depmod", depmod, &self.cache.monitor).map(drop)
     }
 
     fn copy_early_modules(&self, folder: &Path) -> Result<()> {
-        let mut modprobe = self.tools.command(self.scratch, "usr/sbin/modprobe")?;
+        let mut modprobe = self.tools.command("usr/sbin/modprobe");
         modprobe.args(["--config", "/dev/null", "--set-version", self.release, "--dirname"]);
         modprobe.arg(&self.tree.0).args(["--show-depends", "--all"]).args(EARLY_MODULES);
         let plan = process::run("modprobe", modprobe, &self.cache.monitor)?;

@@ -1,11 +1,11 @@
 //! A QEMU that has `vfio-user-pci`: the user's choice, the host's, or the one in backports.
 
 use std::fmt;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use fs_err as fs;
 
 use super::FORMAT;
 use super::debian::{Request, SUITE, Tree, UNPACK_STEPS};
@@ -35,12 +35,16 @@ impl fmt::Display for Version {
     }
 }
 
-pub enum Qemu {
+/// A QEMU that can take the card.
+pub struct Qemu(Source);
+
+enum Source {
     Installed(PathBuf),
     Unpacked(Tree),
 }
 
 impl Qemu {
+    /// The `named` one if it will do; with no name, the one on `PATH`, or else a fetched one.
     pub fn find(cache: &Cache, named: Option<&Path>) -> Result<Self> {
         match named {
             Some(program) => Self::installed(program, &cache.monitor),
@@ -63,7 +67,7 @@ impl Qemu {
             "{name} is QEMU {version}, which is too old: vfio-user needs {OLDEST} or later. \
              Without --qemu and CXEMU_QEMU, cxemu fetches one"
         );
-        Ok(Self::Installed(std::path::absolute(program)?))
+        Ok(Self(Source::Installed(std::path::absolute(program)?)))
     }
 
     fn from_backports(cache: &Cache) -> Result<Self> {
@@ -72,22 +76,20 @@ impl Qemu {
             let request = Request { packages: &["qemu-system-x86"], backports: true, present: "" };
             Ok(fs::rename(request.unpack(cache, scratch, &bar)?.0, output.join("tree"))?)
         })?;
-        Ok(Self::Unpacked(Tree(entry.join("tree"))))
+        Ok(Self(Source::Unpacked(Tree(entry.join("tree")))))
     }
 
-    /// A command that works in `scratch`.
-    pub fn command(&self, scratch: &Path) -> Result<Command> {
-        match self {
-            Self::Installed(program) => {
-                let mut command = Command::new(program);
-                command.current_dir(scratch);
-                Ok(command)
-            }
-            Self::Unpacked(tree) => {
-                let mut command = tree.command(scratch, "qemu", &format!("usr/bin/{PROGRAM}"))?;
-                command.env("QEMU_MODULE_DIR", "qemu/usr/lib/x86_64-linux-gnu/qemu");
-                command.args(["-L", "qemu/usr/share/qemu", "-L", "qemu/usr/share/seabios"]);
-                Ok(command)
+    /// A command that starts this QEMU and takes the usual arguments.
+    pub fn command(&self) -> Command {
+        match &self.0 {
+            Source::Installed(program) => Command::new(program),
+            Source::Unpacked(tree) => {
+                let mut command = tree.command(&format!("usr/bin/{PROGRAM}"));
+                command.env("QEMU_MODULE_DIR", tree.join("usr/lib/x86_64-linux-gnu/qemu"));
+                for firmware in ["usr/share/qemu", "usr/share/seabios"] {
+                    command.arg("-L").arg(tree.join(firmware));
+                }
+                command
             }
         }
     }

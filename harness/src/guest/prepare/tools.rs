@@ -1,10 +1,10 @@
 //! The programs that build images. They come from Debian too, so the host needs none of them.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use fs_err as fs;
 
 use super::FORMAT;
 use super::debian::{Request, SUITE, Tree, UNPACK_STEPS};
@@ -30,14 +30,13 @@ impl Tools {
         self.0.join("usr/bin/busybox")
     }
 
-    /// A command that works in `scratch`.
-    pub fn command(&self, scratch: &Path, program: &str) -> Result<Command> {
-        self.0.command(scratch, "tools", program)
+    pub fn command(&self, program: &str) -> Command {
+        self.0.command(program)
     }
 
     /// Packs `tree` into a read-only file system in which root owns everything.
-    pub fn pack(&self, scratch: &Path, tree: &Tree, image: &Path, monitor: &Monitor) -> Result<()> {
-        let mut mkfs = self.command(scratch, "usr/bin/mkfs.erofs")?;
+    pub fn pack(&self, tree: &Tree, image: &Path, monitor: &Monitor) -> Result<()> {
+        let mut mkfs = self.command("usr/bin/mkfs.erofs");
         mkfs.args(["--quiet", "--all-root", "-b4096", "-x-1"]).arg(image).arg(&tree.0);
         process::run("mkfs.erofs", mkfs, monitor).map(drop)
     }

@@ -1,0 +1,123 @@
+//! The options that several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use cxemu_emu::{MAX_CARDS, Rule, Scenario};
+use cxemu_harness::guest::{Guest, Kernel, Package};
+
+const LEAST_MEMORY: u64 = 256 << 20;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Device options")]
+pub struct DeviceOptions {
+    /// The number of cards on the switch [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_CARDS)))]
+    cards: Option<u8>,
+    /// A fault rule, active from power-on; repeatable
+    #[arg(long = "fault", value_name = "RULE")]
+    faults: Vec<Rule>,
+    /// Seed everything random
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Log decoded commands and events as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Read the device's settings from a TOML file; options override it
+    #[arg(long, value_name = "FILE")]
+    scenario: Option<PathBuf>,
+    /// Listen here for `cxemu ctl`
+    #[arg(long, value_name = "PATH")]
+    pub control: Option<PathBuf>,
+}
+
+impl DeviceOptions {
+    /// The scenario, or `None` for `--cards 0`.
+    pub fn scenario(&self) -> Result<Option<Scenario>> {
+        if self.cards == Some(0) {
+            let files = [&self.trace, &self.scenario, &self.control];
+            let alone = self.faults.is_empty() && files.iter().all(|file| file.is_none());
+            ensure!(alone, "--fault, --trace, --scenario and --control need a card");
+            return Ok(None);
+        }
+        let file = self.scenario.as_deref().map(Scenario::load).transpose()?;
+        let mut scenario = file.unwrap_or_default();
+        scenario.cards = self.cards.unwrap_or(scenario.cards);
+        scenario.seed = self.seed.or(scenario.seed);
+        scenario.trace = self.trace.clone().or(scenario.trace);
+        scenario.faults.extend_from_slice(&self.faults);
+        Ok(Some(scenario))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Guest options")]
+pub struct GuestOptions {
+    /// Debian's `stable` kernel, or the `latest` from its backports
+    #[arg(long, default_value_t)]
+    kernel: Kernel,
+    /// Add a Debian package to the guest; repeatable
+    #[arg(long = "package", value_name = "NAME")]
+    packages: Vec<Package>,
+    /// The number of CPUs
+    #[arg(long, value_name = "N", default_value_t = Guest::default().cpus,
+          value_parser = clap::value_parser!(u16).range(1..=255))]
+    cpus: u16,
+    /// The size of memory, such as 512M or 4G [default: 2G]
+    #[arg(long, value_name = "SIZE", value_parser = memory_size)]
+    memory: Option<u64>,
+    /// Stop with status 124 after this long, boot included
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Stop with status 124 if the command has not started after this long [default: 180]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    boot_timeout: Option<Duration>,
+    /// Stop with status 124 if the whole guest freezes for this long [default: 60]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    hang_timeout: Option<Duration>,
+    /// Add a word to the kernel's command line; repeatable
+    #[arg(long = "kernel-arg", value_name = "WORD")]
+    kernel_arguments: Vec<String>,
+    /// Write all of the kernel's messages to a file as they come
+    #[arg(long, value_name = "FILE")]
+    kernel_log: Option<PathBuf>,
+    /// The QEMU to use, 10.1 or later [default: the one on PATH if it will do, else Debian's]
+    #[arg(long, value_name = "PROGRAM", env = "CXEMU_QEMU")]
+    qemu: Option<PathBuf>,
+}
+
+impl GuestOptions {
+    pub fn into_guest(self, device: DeviceOptions) -> Result<Guest> {
+        let default = Guest::default();
+        Ok(Guest {
+            scenario: device.scenario()?,
+            control: device.control,
+            kernel: self.kernel,
+            kernel_arguments: self.kernel_arguments,
+            kernel_log: self.kernel_log,
+            packages: self.packages,
+            cpus: self.cpus,
+            memory: self.memory.unwrap_or(default.memory),
+            timeout: self.timeout,
+            boot_timeout: self.boot_timeout.unwrap_or(default.boot_timeout),
+            hang_timeout: self.hang_timeout.unwrap_or(default.hang_timeout),
+            qemu: self.qemu,
+            // Unlike the program's path, this stays valid when a rebuild replaces the file.
+            cxemu: Some(format!("/proc/{}/exe", std::process::id()).into()),
+            ..default
+        })
+    }
+}
+
+pub fn memory_size(text: &str) -> Result<u64> {
+    let size = parse_size::Config::new().with_binary().parse_size(text).ok();
+    let size = size.context("not a size, such as 512M or 4G")?;
+    ensure!(size >= LEAST_MEMORY, "the guest needs at least 256M");
+    Ok(size)
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| !time.is_zero()).context("not a positive number of seconds")
+}

@@ -1,0 +1,57 @@
+//! `cxemu serve`.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use cxemu_emu::{Server, Sockets};
+use cxemu_harness::guest::{Monitor, attachment_arguments};
+
+use crate::options::{DeviceOptions, memory_size};
+use crate::run::report_unfired;
+
+const SIGNAL_POLL: Duration = Duration::from_millis(50);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The vfio-user socket of card 0; further cards get PATH.1, PATH.2 and so on
+    #[arg(long, value_name = "PATH")]
+    socket: PathBuf,
+    /// The size of guest memory in the printed arguments
+    #[arg(long, value_name = "SIZE", value_parser = memory_size, default_value = "2G")]
+    memory: u64,
+    #[command(flatten)]
+    device: DeviceOptions,
+}
+
+pub fn execute(args: Args, monitor: &Monitor) -> Result<u8> {
+    let scenario = args.device.scenario()?.context("there is no card to serve")?;
+    let first = std::path::absolute(&args.socket)?;
+    let functions: Vec<_> = (0..scenario.cards).map(|card| socket_of(&first, card)).collect();
+    let arguments = attachment_arguments(&functions, args.memory)?;
+    let control = args.device.control.into_iter().collect();
+    let server = Server::start(&scenario, Sockets { functions, control })?;
+
+    let seed = server.seed();
+    monitor.say(format_args!("serving until Ctrl-C, with --seed {seed}. Add to QEMU's arguments:"));
+    writeln!(io::stdout(), "{}", shlex::try_join(arguments.iter().map(String::as_str))?)?;
+
+    while !monitor.interrupted.load(Ordering::Relaxed) {
+        match server.failures().recv_timeout(SIGNAL_POLL) {
+            Ok(failure) if failure.concerns_only_client() => monitor.say(failure),
+            Ok(failure) => return Err(failure.into()),
+            Err(silence) if silence.is_timeout() => {}
+            Err(_ended) => break,
+        }
+    }
+    report_unfired(&server.unfired_faults(), monitor);
+    server.stop()?;
+    monitor.say("stopped");
+    Ok(0)
+}
+
+fn socket_of(first: &Path, card: u8) -> PathBuf {
+    if card == 0 { first.to_owned() } else { first.with_added_extension(card.to_string()) }
+}

@@ -1,0 +1,61 @@
+//! `cxemu serve`, with a QEMU that the test starts.
+
+use std::io::Write;
+use std::process::{Child, Stdio};
+
+use cxemu_harness::guest::{Cache, Monitor, Qemu};
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::support::{assert_ends, cxemu, list, send, start, text};
+
+/// Keeps a server from outliving a failed test.
+struct Served(Option<Child>);
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        if let Some(mut server) = self.0.take() {
+            server.kill().unwrap();
+            server.wait().unwrap();
+        }
+    }
+}
+
+/// The devices of a paused QEMU with these arguments.
+fn devices(arguments: &[String]) -> String {
+    let cache = Cache::from_env(Monitor::default()).unwrap();
+    let mut qemu = Qemu::find(&cache, None).unwrap().command();
+    qemu.args(["-S", "-nodefaults", "-display", "none", "-monitor", "stdio"]).args(arguments);
+    qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut qemu = qemu.spawn().unwrap();
+    qemu.stdin.as_ref().unwrap().write_all(b"info qtree\nquit\n").unwrap();
+    let _input = qemu.stdin.take();
+    let output = qemu.wait_with_output().unwrap();
+    assert_ends(&output, 0, &[]);
+    text(&output.stdout)
+}
+
+#[test]
+fn the_printed_arguments_attach_the_cards_to_one_qemu_after_another() {
+    for signal in [Signal::INT, Signal::TERM] {
+        let folder = TempDir::with_prefix("a, 'b' ").unwrap();
+        let serve = || {
+            let mut serve = cxemu(&["serve", "--cards=2", "--socket=card", "--control=control"]);
+            serve.current_dir(&folder);
+            serve
+        };
+        let (server, line) = start(serve());
+        let mut server = Served(Some(server));
+        assert_ends(&serve().output().unwrap(), 125, &["card"]);
+
+        for _ in 0..2 {
+            let devices = devices(&shlex::split(&line).unwrap());
+            assert_eq!(devices.matches("pci id 15b3:101d").count(), 2);
+        }
+        assert_eq!(list(folder.path()).len(), 3);
+        let server = server.0.take().unwrap();
+        send(server.id(), signal);
+        assert_ends(&server.wait_with_output().unwrap(), 0, &["stopped"]);
+        assert_eq!(list(folder.path()).len(), 0);
+    }
+}
