@@ -1,3 +1,4 @@
 //! What exercises a card: an in-process driver and the QEMU guest.
 
+pub mod driver;
 pub mod guest;
