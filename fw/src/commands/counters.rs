@@ -136,3 +136,83 @@ pub(super) fn dealloc_flow(
     function.path.counters.flows.free(request.flow_counter_id())?;
     Ok(ReplyHeader::default())
 }
+
+#[cfg(test)]
+mod tests {
+    use cxemu_counters::QCounter;
+    use cxemu_net::Time;
+
+    use super::*;
+    use crate::CardSettings;
+
+    fn function() -> Function {
+        Function::new(CardSettings { index: 0, q_counter_sets: 1, line_rate_mbps: 200_000 }, 0)
+    }
+
+    fn request<I>(input: I) -> Request<'static, I> {
+        Request { input, tail: &[], op_mod: 0, uid: 0, output_len: 256, now: Time::default() }
+    }
+
+    fn status<T>(result: Result<T>) -> Option<Status> {
+        result.err().map(|error| error.status)
+    }
+
+    #[test]
+    fn a_set_is_read_cleared_and_freed() {
+        let function = &mut function();
+        let id = alloc_set(function, request(Default::default())).unwrap().counter_set_id();
+        let refused = alloc_set(function, request(Default::default()));
+        assert_eq!(status(refused), Some(Status::LIMITS_EXCEEDED));
+        let sets = &mut function.path.counters.sets;
+        sets.add(sets.reference(id).unwrap(), QCounter::RxReadRequests);
+
+        let query = QueryQCounterIn::default().with_counter_set_id(id);
+        let reads = [false, true, false].map(|clear| {
+            query_set(function, request(query.with_clear(clear))).unwrap().rx_read_requests()
+        });
+        assert_eq!(reads, [1, 1, 0]);
+
+        dealloc_set(function, request(DeallocQCounterIn::default().with_counter_set_id(id)))
+            .unwrap();
+        assert_eq!(status(query_set(function, request(query))), Some(Status::BAD_RESOURCE_STATE));
+    }
+
+    #[test]
+    fn a_bulk_query_spans_ids_that_are_not_allocated() {
+        let function = &mut function();
+        let id = alloc_flow(function, request(Default::default())).unwrap().flow_counter_id();
+        function.path.counters.flows.add(id, 2, 0x100);
+        let query = QueryFlowCounterIn::default().with_num_of_counters(4).with_clear(true);
+        let mut expected = [0; 64];
+        (expected[16 + 7], expected[16 + 14]) = (2, 1);
+        assert_eq!(query_flow(function, request(query)).unwrap().1, expected);
+        assert_eq!(query_flow(function, request(query)).unwrap().1, [0; 64]);
+    }
+
+    #[test]
+    fn bad_flow_counter_commands_are_refused() {
+        let function = &mut function();
+        for (log_len, units) in [(0, 3), (16, 0), (31, 0), (1, 1)] {
+            let input = AllocFlowCounterIn::default()
+                .with_flow_counter_bulk_log_size(log_len)
+                .with_flow_counter_bulk(units);
+            assert_eq!(status(alloc_flow(function, request(input))), Some(Status::BAD_PARAMETER));
+        }
+        for (first, len, expected) in [
+            (1, 0, Status::BAD_RESOURCE_STATE),
+            (1, 4, Status::BAD_PARAMETER),
+            (0, 0x8004, Status::BAD_PARAMETER),
+            (0xffff_fffc, 8, Status::BAD_PARAMETER),
+            (0, 16, Status::BAD_OUTPUT_LENGTH),
+        ] {
+            let input = QueryFlowCounterIn::default()
+                .with_flow_counter_id(FlowCounterId(first))
+                .with_num_of_counters(len);
+            assert_eq!(
+                status(query_flow(function, request(input))),
+                Some(expected),
+                "{first} {len}"
+            );
+        }
+    }
+}
