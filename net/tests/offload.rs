@@ -1,0 +1,255 @@
+//! Offloads, against frames that etherparse builds and against published vectors.
+
+mod common;
+
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU16;
+
+use cxemu_net::offload::{L3, L4, Malformed, Transmit, checksum, inspect, toeplitz};
+use cxemu_net::{OwnedPacket, Packet};
+use etherparse::{IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder, TcpHeader, VlanId};
+use proptest::prelude::*;
+
+const CHECKSUMS: Transmit =
+    Transmit { l3_checksum: true, l4_checksum: true, mss: None, vlan_tci: None };
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Shape {
+    ipv6: bool,
+    udp: bool,
+    vlan: Option<u16>,
+    ecn: u8,
+    id: u16,
+    sequence: u32,
+    cwr: bool,
+    fin_and_psh: bool,
+}
+
+impl Shape {
+    fn build(self, data: &[u8]) -> Vec<u8> {
+        let ip = if self.ipv6 {
+            let (source, destination, traffic_class) = ([0x20; 16], [0x30; 16], self.ecn);
+            let header = Ipv6Header { source, destination, traffic_class, ..Default::default() };
+            IpHeaders::Ipv6(header, Default::default())
+        } else {
+            let mut header =
+                Ipv4Header::new(0, 64, IpNumber::TCP, [192, 0, 2, 1], [192, 0, 2, 2]).unwrap();
+            (header.identification, header.ecn) = (self.id, self.ecn.try_into().unwrap());
+            header.options = [1, 1, 1, 0].into();
+            IpHeaders::Ipv4(header, Default::default())
+        };
+        let ethernet = PacketBuilder::ethernet2([2; 6], [4; 6]);
+        let builder = match self.vlan {
+            Some(id) => ethernet.single_vlan(VlanId::try_new(id).unwrap()).ip(ip),
+            None => ethernet.ip(ip),
+        };
+        let mut frame = Vec::new();
+        if self.udp {
+            builder.udp(0x0102, 0x0304).write(&mut frame, data).unwrap();
+        } else {
+            let mut tcp = TcpHeader::new(0x0102, 0x0304, self.sequence, 1000);
+            (tcp.cwr, tcp.fin, tcp.psh) = (self.cwr, self.fin_and_psh, self.fin_and_psh);
+            builder.tcp_header(tcp).write(&mut frame, data).unwrap();
+        }
+        frame
+    }
+
+    /// Where the untagged frame has its transport header.
+    fn transport(self) -> usize {
+        if self.ipv6 { 54 } else { 38 }
+    }
+}
+
+fn padded(mut frame: Vec<u8>) -> Vec<u8> {
+    frame.resize(frame.len().max(60), 0);
+    frame
+}
+
+fn apply(transmit: Transmit, mut frame: Vec<u8>) -> Result<Vec<Vec<u8>>, Malformed> {
+    let mut frames = Vec::new();
+    transmit.apply(&mut frame, |frame| frames.push(frame.to_vec()))?;
+    Ok(frames)
+}
+
+prop_compose! {
+    fn shapes()(
+        (ipv6, udp, cwr, fin_and_psh) in any::<(bool, bool, bool, bool)>(),
+        id in u16::MAX - 3..,
+        sequence in u32::MAX - 300..,
+    ) -> Shape {
+        Shape { ipv6, udp, id, sequence, cwr, fin_and_psh, ..Shape::default() }
+    }
+}
+
+fn data() -> impl Strategy<Value = Vec<u8>> {
+    prop::collection::vec(any::<u8>(), 0..400)
+}
+
+proptest! {
+    #![proptest_config(common::seeded())]
+
+    #[test]
+    fn checksums_and_the_tag_are_filled_in(
+        shape in shapes(),
+        data in data(),
+        vlan in prop::option::of(0..4096u16),
+    ) {
+        let mut frame = shape.build(&data);
+        frame[shape.transport() + if shape.udp { 6 } else { 16 }] ^= 0x5a;
+        if !shape.ipv6 {
+            frame[24] ^= 0x5a;
+        }
+        let untouched = apply(Transmit::default(), frame.clone());
+        prop_assert_eq!(untouched, Ok(vec![padded(frame.clone())]));
+        let sent = apply(Transmit { vlan_tci: vlan, ..CHECKSUMS }, frame);
+        prop_assert_eq!(sent, Ok(vec![padded(Shape { vlan, ..shape }.build(&data))]));
+    }
+
+    #[test]
+    fn segments_equal_packets_built_one_by_one(
+        shape in shapes(),
+        data in prop::collection::vec(any::<u8>(), 1..400),
+        mss in 1..200u16,
+        vlan in prop::option::of(0..4096u16),
+        length_of_one_segment in any::<bool>(),
+    ) {
+        let parts: Vec<_> = data.chunks(mss.into()).collect();
+        let expected = parts.iter().zip(0..).map(|(part, index)| {
+            let segment = Shape {
+                vlan,
+                id: shape.id.wrapping_add(index),
+                sequence: shape.sequence.wrapping_add(u32::from(index * mss)),
+                cwr: shape.cwr && index == 0,
+                fin_and_psh: shape.fin_and_psh && usize::from(index) == parts.len() - 1,
+                ..shape
+            };
+            padded(segment.build(part))
+        });
+        let frame = match length_of_one_segment {
+            true => [shape.build(parts[0]), parts[1..].concat()].concat(),
+            false => shape.build(&data),
+        };
+        let transmit = Transmit { mss: NonZeroU16::new(mss), vlan_tci: vlan, ..CHECKSUMS };
+        prop_assert_eq!(apply(transmit, frame), Ok(expected.collect()));
+    }
+
+    #[test]
+    fn inspection_finds_the_flow_and_any_damage(
+        shape in shapes(),
+        data in data(),
+        vlan in prop::option::of(0..4096u16),
+    ) {
+        let exact = Shape { vlan, ..shape }.build(&[&data[..], b"x"].concat());
+        let mut frame = padded(exact.clone());
+        let found = inspect(&frame);
+        prop_assert_eq!(found.l3, Some(if shape.ipv6 { L3::Ipv6 } else { L3::Ipv4 }));
+        prop_assert_eq!(found.l4, Some(if shape.udp { L4::Udp } else { L4::Tcp }));
+        prop_assert_eq!((found.l3_ok, found.l4_ok, found.vlan_tci), (true, true, vlan));
+        let addresses = match shape.ipv6 {
+            true => [[0x20; 16], [0x30; 16]].concat(),
+            false => vec![192, 0, 2, 1, 192, 0, 2, 2],
+        };
+        prop_assert_eq!((found.addresses, found.ports), (&addresses[..], &[1, 2, 3, 4][..]));
+
+        let cut = inspect(&exact[..exact.len() - 1]);
+        prop_assert_eq!((cut.l3_ok, cut.l4_ok), (false, false));
+        frame[exact.len() - 1] ^= 1;
+        prop_assert_eq!((inspect(&frame).l3_ok, inspect(&frame).l4_ok), (true, false));
+    }
+
+    #[test]
+    fn a_mangled_frame_is_sent_in_whole_frames_or_refused(
+        shape in shapes(),
+        damage in prop::collection::vec((12..70usize, any::<u8>()), 0..6),
+        mss in 0..50u16,
+    ) {
+        let mut frame = shape.build(&[7; 40]);
+        for (at, byte) in damage {
+            frame[at] = byte;
+        }
+        for len in 0..=frame.len() {
+            let found = inspect(&frame[..len]);
+            prop_assert_eq!(found.ports.len(), if found.l4.is_some() { 4 } else { 0 });
+            let transmit = Transmit { mss: NonZeroU16::new(mss), ..CHECKSUMS };
+            match apply(transmit, frame[..len].to_vec()) {
+                Ok(sent) => prop_assert!(sent.iter().all(|sent| (60..=len.max(60)).contains(&sent.len()))),
+                Err(_) => prop_assert!(len < 14 || (mss > 0 && found.l4.is_none())),
+            }
+        }
+    }
+
+    #[test]
+    fn only_capable_packets_are_marked(shape in shapes(), ecn in 0..4u8) {
+        let frame = Shape { ecn, ..shape }.build(b"data");
+        let mut packet = OwnedPacket::new(&Packet::Frame(&frame)).unwrap();
+        prop_assert_eq!(packet.mark_congestion(), ecn != 0);
+        let expected = Shape { ecn: if ecn == 0 { 0 } else { 3 }, ..shape }.build(b"data");
+        prop_assert_eq!(Ok(packet), OwnedPacket::new(&Packet::Frame(&expected)));
+    }
+}
+
+#[test]
+fn a_fragment_has_no_ports_and_keeps_its_data() {
+    let mut frame = Shape::default().build(&[7; 40]);
+    frame[20] = 0x20;
+    assert!(!inspect(&frame).l3_ok);
+    let sent = apply(CHECKSUMS, frame.clone()).unwrap().remove(0);
+    assert_eq!(sent[38..], frame[38..]);
+    let found = inspect(&sent);
+    assert_eq!((found.l3_ok, found.l4, found.l4_ok), (true, None, false));
+}
+
+#[test]
+fn only_ipv4_lets_udp_go_without_a_checksum() {
+    for ipv6 in [false, true] {
+        let shape = Shape { ipv6, udp: true, ..Shape::default() };
+        let mut frame = shape.build(b"data");
+        frame[shape.transport() + 6..][..2].fill(0);
+        assert_eq!(inspect(&frame).l4_ok, !ipv6);
+    }
+}
+
+#[test]
+fn a_segment_must_fit_an_ip_packet() {
+    let frame = [Shape::default().build(&[]), vec![0; 70_000]].concat();
+    let transmit = Transmit { mss: Some(NonZeroU16::MAX), ..CHECKSUMS };
+    assert_eq!(apply(transmit, frame), Err(Malformed::SegmentTooLong));
+}
+
+/// The example of RFC 1071, section 3.
+#[test]
+fn the_sum_is_that_of_the_rfc() {
+    assert_eq!(checksum(&[0x00, 0x01, 0xf2, 0x03, 0xf4, 0xf5, 0xf6, 0xf7]), 0xddf2);
+    assert_eq!(checksum(&[0x12, 0x34, 0x56]), 0x6834);
+}
+
+/// Microsoft's vectors, from "Verifying the RSS Hash Calculation".
+#[test]
+fn toeplitz_gives_the_published_hashes() {
+    let key = "6d5a56da255b0ec24167253d43a38fb0d0ca2bcbae7b30b477cb2da38030f20c6a42b73bbeac01fa";
+    let key = hex::decode(key).unwrap().try_into().unwrap();
+    for (source, destination, without_ports, with_ports) in [
+        ("66.9.149.187:2794", "161.142.100.80:1766", 0x323e_8fc2, 0x51cc_c178),
+        ("199.92.111.2:14230", "65.69.140.83:4739", 0xd718_262a, 0xc626_b0ea),
+        ("24.19.198.95:12898", "12.22.207.184:38024", 0xd2d0_a5de, 0x5c2b_394a),
+        ("38.27.205.30:48228", "209.142.163.6:2217", 0x8298_9176, 0xafc7_327f),
+        ("153.39.163.191:44251", "202.188.127.2:1303", 0x5d18_09c5, 0x10e8_28a2),
+        ("[3ffe:2501:200:1fff::7]:2794", "[3ffe:2501:200:3::1]:1766", 0x2cc1_8cd5, 0x4020_7d3d),
+        ("[3ffe:501:8::260:97ff:fe40:efab]:14230", "[ff02::1]:4739", 0x0f0c_461c, 0xdde5_1bbf),
+        (
+            "[3ffe:1900:4545:3:200:f8ff:fe21:67cf]:44251",
+            "[fe80::200:f8ff:fe21:67cf]:38024",
+            0x4b61_e985,
+            0x02d1_feef,
+        ),
+    ] {
+        let ends = [source, destination].map(|end| end.parse::<SocketAddr>().unwrap());
+        let addresses = ends.iter().flat_map(|end| match end.ip() {
+            IpAddr::V4(ip) => ip.octets().to_vec(),
+            IpAddr::V6(ip) => ip.octets().to_vec(),
+        });
+        let ports = ends.iter().flat_map(|end| end.port().to_be_bytes());
+        assert_eq!(toeplitz(&key, addresses.clone()), without_ports, "{source}");
+        assert_eq!(toeplitz(&key, addresses.chain(ports)), with_ports, "{source}");
+    }
+}
