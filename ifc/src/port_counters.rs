@@ -218,7 +218,7 @@ layouts! {
     McamReg = mlx5_ifc_mcam_reg_bits[0x240] {
         feature_group: u8 = 0x8, 8;
         access_reg_group: u8 = 0x18, 8;
-        enhanced_features: McamEnhancedFeatures = 0x140, 128;
+        enhanced_features in "mng_feature_cap_mask.enhanced_features": McamEnhancedFeatures = 0x140, 128;
     }
 
     SbcamReg = mlx5_ifc_sbcam_reg_bits[0x260] {
