@@ -131,4 +131,15 @@ layouts! {
     SetNodeIn = mlx5_ifc_set_node_in_bits[0x200] {
         node_description: [u8; 64] = 0x0, 0x200;
     }
+
+    QueryHcaVportPkeyIn = mlx5_ifc_query_hca_vport_pkey_in_bits[0x80] {
+        other_vport: bool = 0x40, 1;
+        port_num: u8 = 0x4c, 4;
+        vport_number: u16 = 0x50, 16;
+        pkey_index: u16 = 0x70, 16;
+    }
+
+    Pkey = mlx5_ifc_pkey_bits[0x20] {
+        pkey: u16 = 0x10, 16;
+    }
 }

@@ -9,6 +9,9 @@ use crate::Mac;
 /// The UDP port of RoCE v2.
 pub const ROCE_PORT: u16 = 4791;
 
+/// The only partition of a RoCE port.
+pub const DEFAULT_P_KEY: u16 = 0xffff;
+
 /// A 24-bit packet sequence number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Psn(u32);

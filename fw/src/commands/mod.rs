@@ -123,6 +123,7 @@ commands! {
 
         QUERY_NIC_VPORT_CONTEXT => vport::query,
         MODIFY_NIC_VPORT_CONTEXT => vport::modify,
+        QUERY_HCA_VPORT_PKEY => vport::query_partition,
         QUERY_VPORT_STATE => vport::query_state,
 
         ALLOC_Q_COUNTER => counters::alloc_set,

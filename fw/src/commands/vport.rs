@@ -1,7 +1,7 @@
 //! The function's own virtual port.
 
 use cxemu_ifc::*;
-use cxemu_net::Mac;
+use cxemu_net::{DEFAULT_P_KEY, Mac};
 
 use crate::Function;
 use crate::capabilities::{LOG_ADDRESS_LIST, LOG_VLAN_LIST};
@@ -11,6 +11,7 @@ use crate::registers::MAX_MTU;
 use crate::request::{Request, WithTail};
 
 const LIST_ENTRY: usize = 8;
+const PARTITIONS: u16 = 128;
 
 /// What the driver has told the vport. With no e-switch to read them, its filters are only kept:
 /// the flow tables do the filtering.
@@ -107,4 +108,15 @@ pub(super) fn query_state(
     own_vport(request.other_vport(), request.vport_number())?;
     let state = function.path.port.is_up().into();
     Ok(QueryVportStateOut::default().with_admin_state(FOLLOWS_THE_LINK).with_state(state))
+}
+
+/// A RoCE port has the default partition, and no other.
+pub(super) fn query_partition(
+    _: &mut Function,
+    request: Request<QueryHcaVportPkeyIn>,
+) -> Result<WithTail<ReplyHeader>> {
+    own_vport(request.other_vport(), request.vport_number())?;
+    require(request.pkey_index() < PARTITIONS, CommandError::OUT_OF_RANGE)?;
+    let key = if request.pkey_index() == 0 { DEFAULT_P_KEY } else { 0 };
+    Ok(WithTail(ReplyHeader::default(), Pkey::default().with_pkey(key).0.to_vec()))
 }

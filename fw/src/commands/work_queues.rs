@@ -86,11 +86,13 @@ pub(super) fn destroy_sq(
 }
 
 fn rq_references(context: &Rqc) -> Vec<Reference> {
-    let source = match context.mem_rq_type() {
-        FROM_SRQ => Reference::Srq(context.rmpn()),
-        _ => Reference::Pd(context.wq().pd()),
+    let source = match (context.mem_rq_type(), context.wq().pd()) {
+        (FROM_SRQ, _) => Some(Reference::Srq(context.rmpn())),
+        // The queue that drops frames while the netdev is down has no buffers, and names no PD.
+        (_, Pdn(0)) => None,
+        (_, pd) => Some(Reference::Pd(pd)),
     };
-    vec![source, Reference::Cq(context.cqn())]
+    source.into_iter().chain([Reference::Cq(context.cqn())]).collect()
 }
 
 fn with_rq<T>(function: &mut Function, rqn: Qpn, act: impl FnOnce(&mut Rq) -> T) -> Result<T> {

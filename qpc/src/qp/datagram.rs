@@ -2,7 +2,7 @@
 
 use cxemu_counters::QCounter;
 use cxemu_ifc::{AddressVector, CqeOpcode, Qpn, ServiceType};
-use cxemu_net::{Mac, Operation, Payload, RoceHeader, Train};
+use cxemu_net::{DEFAULT_P_KEY, Mac, Operation, Payload, RoceHeader, Train};
 
 use super::Qp;
 use super::work::Wqe;
@@ -11,7 +11,6 @@ use crate::{DataPath, Origin};
 
 /// A Q_Key with this bit stands for the sending QP's own.
 const OWN_Q_KEY: u32 = 1 << 31;
-const DEFAULT_P_KEY: u32 = 0xffff;
 
 impl Qp {
     /// The headers of a datagram, if its source GID exists.
@@ -75,7 +74,7 @@ impl Qp {
         let cqe = wqe
             .completion(self.qpn)
             .with_opcode(immediate.map_or(CqeOpcode::SEND, |_| CqeOpcode::SEND_IMMEDIATE))
-            .with_immediate(immediate.unwrap_or(DEFAULT_P_KEY))
+            .with_immediate(immediate.unwrap_or(DEFAULT_P_KEY.into()))
             .with_byte_cnt((grh.len() + payload.len()) as u32)
             .with_solicited(header.solicited)
             .with_source_qpn(source)
