@@ -24,9 +24,17 @@ pub(crate) enum Access {
 /// One use of keys: by whom, and for what.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Use {
-    pub pd: Pdn,
+    /// `None` for the kernel's UMR QP, which works in every domain.
+    pub pd: Option<Pdn>,
     pub qpn: Qpn,
     pub access: Access,
+}
+
+impl Use {
+    #[inline]
+    pub fn is_in(&self, pd: Pdn) -> bool {
+        self.pd.is_none_or(|own| own == pd)
+    }
 }
 
 /// Why memory could not be reached through a key.
@@ -174,7 +182,7 @@ impl Keys {
         let usable = |found: &&Mkey| {
             let context = &found.context;
             context.mkey_7_0() == key.variant()
-                && context.pd() == user.pd
+                && user.is_in(context.pd())
                 && (context.qpn() == ANY_QP || context.qpn() == user.qpn)
         };
         self.table.get(key.index()).filter(usable).ok_or(KeyError::BadKey)

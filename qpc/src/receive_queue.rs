@@ -47,7 +47,7 @@ impl Receive {
         if offset + payload.len() > segments.len().min(1 << limits::LOG_MESSAGE) {
             return Err(Failure::TOO_LONG);
         }
-        let user = Use { pd: self.owner.pd, qpn, access: Access::LocalWrite };
+        let user = Use { pd: Some(self.owner.pd), qpn, access: Access::LocalWrite };
         Ok(segments.scatter(path, user, offset, payload)?)
     }
 

@@ -32,19 +32,18 @@ impl Umr {
         Ok(Self { key: MemoryKey(wqe.control.imm()), control, context })
     }
 
-    /// Changes the key. A `privileged` QP, the kernel's own, may change the keys of any domain.
+    /// Changes the key.
     pub fn execute(
         &self,
         path: &mut DataPath,
         user: Use,
-        privileged: bool,
         translations: &Segments,
     ) -> Result<(), Failure> {
         let (index, control) = (self.key.index(), &self.control);
         let old = path.keys.table().get(index).ok_or(Failure::BAD_BIND)?.context;
         let new = self.applied_to(old);
         let refused = !old.umr_en()
-            || (!privileged && (old.pd() != user.pd || new.pd() != user.pd))
+            || !(user.is_in(old.pd()) && user.is_in(new.pd()))
             || (control.fail_if_free() && old.free())
             || (control.fail_unless_free() && !old.free())
             || (control.check_qpn() && old.qpn() != user.qpn)

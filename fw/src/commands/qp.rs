@@ -19,7 +19,7 @@ fn has_srq(context: &Qpc) -> bool {
 fn references(context: &Qpc) -> Vec<Reference> {
     let receives = context.rq_type() == RqType::OWN || has_srq(context);
     let named = [
-        Some(Reference::Pd(context.pd())),
+        (context.st() != ServiceType::UMR).then(|| Reference::Pd(context.pd())),
         (!context.no_sq()).then(|| Reference::Cq(context.cqn_snd())),
         receives.then(|| Reference::Cq(context.cqn_rcv())),
         has_srq(context).then(|| Reference::Srq(context.srqn_rmpn_xrqn())),

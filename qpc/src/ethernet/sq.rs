@@ -110,7 +110,8 @@ impl Sq {
     }
 
     fn send(&self, path: &DataPath, burst: &mut Burst, send: &Send) -> Result<(), Failure> {
-        let user = Use { pd: self.context.wq().pd(), qpn: self.sqn, access: Access::LocalRead };
+        let user =
+            Use { pd: Some(self.context.wq().pd()), qpn: self.sqn, access: Access::LocalRead };
         let mut frame = std::mem::take(&mut burst.scratch);
         frame.clear();
         send.data.read(path, user, &mut frame)?;

@@ -103,7 +103,8 @@ impl Qp {
 
     #[inline]
     fn using(&self, access: Access) -> Use {
-        Use { pd: self.context.pd(), qpn: self.qpn, access }
+        let pd = (self.context.st() != ServiceType::UMR).then(|| self.context.pd());
+        Use { pd, qpn: self.qpn, access }
     }
 
     #[inline]

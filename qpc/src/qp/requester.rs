@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use cxemu_ifc::{EventType, QpState, ServiceType};
+use cxemu_ifc::{EventType, QpState};
 use cxemu_net::{Operation, Position, Psn, Remote, RoceHeader, Time, Trailer};
 
 use super::Qp;
@@ -161,8 +161,7 @@ impl Qp {
                 return Progress::Made;
             }
             Work::Umr(umr) => {
-                let privileged = self.context.st() == ServiceType::UMR;
-                let result = umr.execute(path, user, privileged, &wqe.data);
+                let result = umr.execute(path, user, &wqe.data);
                 burst.charge(wqe.data.len());
                 return self.settle(result.map_or_else(Work::Failed, |()| Work::Done));
             }

@@ -179,7 +179,7 @@ impl Qp {
             Access::LocalRead | Access::LocalWrite => true,
         };
         match self.xrc_srq(path, header).ok().filter(|_| allowed)? {
-            Some(srqn) => Some(Use { pd: path.srqs.get(srqn)?.pd, ..user }),
+            Some(srqn) => Some(Use { pd: Some(path.srqs.get(srqn)?.pd), ..user }),
             None => Some(user),
         }
     }
@@ -220,7 +220,7 @@ impl Qp {
             Trailer::None => (CqeOpcode::SEND, 0),
             Trailer::Immediate(immediate) => (CqeOpcode::SEND_IMMEDIATE, immediate),
             Trailer::Invalidate(key) => {
-                let user = Use { pd: wqe.owner.pd, ..self.using(Access::LocalWrite) };
+                let user = Use { pd: Some(wqe.owner.pd), ..self.using(Access::LocalWrite) };
                 path.keys.invalidate(user, key).map_err(Refusal::Access)?;
                 (CqeOpcode::SEND_INVALIDATE, key.0)
             }
