@@ -1,0 +1,22 @@
+//! The card as a driver sees it, in this process and in virtual time.
+//!
+//! Expected values come from the InfiniBand specification, from the drivers' source, or from
+//! published observations of real cards, which the tests restate.
+
+mod atomics;
+mod completion_queues;
+mod counter_sets;
+mod datagrams;
+mod errors;
+mod function;
+mod hostile;
+mod lossy_link;
+mod memory_keys;
+mod objects;
+mod observer;
+mod qp_states;
+mod retransmission;
+mod shared_receives;
+mod support;
+mod transfers;
+mod windows;
