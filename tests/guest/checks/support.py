@@ -1,0 +1,132 @@
+"""Commands, cards, and pairs of programs that talk to each other."""
+
+import contextlib
+import ipaddress
+import json
+import shlex
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+TIMEOUT = 120
+
+
+def run(command, check=True):
+    """Runs a shell command and returns its output."""
+    done = subprocess.run(
+        command,
+        shell=True,
+        check=False,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=TIMEOUT,
+    )
+    assert not check or done.returncode == 0, f"{command}: {done.stdout}"
+    return done.stdout
+
+
+def run_json(command):
+    return json.loads(run(command))
+
+
+def wait_for(condition, what):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + TIMEOUT
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+@dataclass(frozen=True)
+class Card:
+    index: int
+
+    @property
+    def device(self):
+        return f"mlx5_{self.index}"
+
+    @property
+    def link(self):
+        return f"{self.device}/1"
+
+    @property
+    def netdev(self):
+        return f"eth{self.index}"
+
+    @property
+    def address(self):
+        return f"192.0.2.{self.index + 1}"
+
+    @property
+    def port(self):
+        return Path("/sys/class/infiniband", self.device, "ports/1")
+
+    def inside(self, command):
+        """The command, run in the card's network namespace."""
+        return f"nsenter --net=/run/netns/peer {command}" if self.index else command
+
+    def gid_index(self, address=None):
+        """The place of one of the card's addresses in its GID table."""
+        address = address or self.address
+        wanted = ipaddress.IPv6Address(address if ":" in address else f"::ffff:{address}")
+
+        def find():
+            for index in range(16):
+                with contextlib.suppress(OSError):
+                    gid = (self.port / f"gids/{index}").read_text().strip()
+                    if ipaddress.IPv6Address(gid) == wanted:
+                        return [index]
+            return None
+
+        return wait_for(find, f"the GID of {address}")[0]
+
+    def counters(self):
+        """The port's values in `rdma statistic`."""
+        return run_json(f"rdma -j statistic show link {self.link}")[0]
+
+
+NEAR, FAR = Card(0), Card(1)
+# Where a server and its client run.
+PLACES = {"one card": (NEAR, NEAR), "two cards": (FAR, NEAR)}
+
+
+def listens_on_tcp(server):
+    tables = (Path(f"/proc/{server.pid}/net/{name}").read_text() for name in ("tcp", "tcp6"))
+    return any(row.split()[3] == "0A" for table in tables for row in table.splitlines()[1:])
+
+
+def listens_on_rdma_cm(server):
+    rows = run("rdma resource show cm_id").splitlines()
+    return any("state LISTEN" in row and f"pid {server.pid} " in row for row in rows)
+
+
+@contextlib.contextmanager
+def started(command):
+    """A program in the background, which does not outlive the block."""
+    with subprocess.Popen(
+        shlex.split(command), text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def converse(server_command, client_command, listens=listens_on_tcp):
+    """Runs a server and then its client. Both must succeed. Returns their outputs."""
+    with started(server_command) as server:
+        wait_for(lambda: server.poll() is not None or listens(server), server_command)
+        assert server.poll() is None, f"{server_command}: {server.stdout.read()}"
+        client_output = run(client_command)
+        server_output, _ = server.communicate(timeout=TIMEOUT)
+        assert server.returncode == 0, f"{server_command}: {server_output}"
+    return server_output, client_output
+
+
+def driver_complaints():
+    """What the RDMA stack has logged at the level of a warning or worse."""
+    lines = run("dmesg --level=emerg,alert,crit,err,warn").splitlines()
+    return [line for line in lines if "mlx5" in line or "infiniband" in line]
