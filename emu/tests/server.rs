@@ -113,7 +113,7 @@ fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
 fn commands_meet_the_rules_and_are_traced() {
     let bench = Bench::new(&[
         "cmd op=ENABLE_HCA nth=1 do=fail status=NO_RESOURCES syndrome=0x5a7939",
-        "cmd op=QUERY_PAGES do=alter field=num_pages value=77",
+        "cmd op=QUERY_PAGES do=delay ms=1",
         "cmd op=NOP do=hang",
         "cmd op=INIT_HCA do=hang",
     ]);

@@ -1,6 +1,7 @@
 //! The `cxemu` command as its users meet it.
 
 mod cards;
+mod control;
 mod endings;
 mod guest;
 mod preparation;

@@ -8,6 +8,7 @@ mod completion_queues;
 mod counter_sets;
 mod datagrams;
 mod errors;
+mod faults;
 mod function;
 mod hostile;
 mod lossy_link;

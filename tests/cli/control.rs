@@ -1,0 +1,42 @@
+//! `cxemu ctl` and fault rules, from the guest and from the host.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use cxemu_harness::guest::Kernel;
+use tempfile::TempDir;
+
+use crate::support::{assert_ends, cxemu, start, text};
+
+#[test]
+fn the_guest_and_the_host_control_the_card_on_both_kernels() {
+    for kernel in Kernel::ALL {
+        let folder = TempDir::new().unwrap();
+        let mut run = cxemu(&["run", "--kernel", &kernel.to_string(), "--timeout", "300"]);
+        run.args(["--control", "control", "--fault", "packet opcode=FETCH_ADD do=drop"]);
+        run.args(["--", "bash", "-c", include_str!("control.sh")]);
+        run.current_dir(&folder).stdin(Stdio::piped());
+        let (mut guest, _ready) = start(run);
+
+        let mut ctl = cxemu(&["ctl", "--control", "control", "counters", "set", "tx_errors_phy"]);
+        let from_host = ctl.arg("0x2a").current_dir(&folder).output().unwrap();
+        guest.stdin.take().unwrap().write_all(b"go on\n").unwrap();
+        let output = guest.wait_with_output().unwrap();
+        assert_ends(&from_host, 0, &[]);
+        assert_ends(&output, 0, &["never fired: packet opcode=FETCH_ADD do=drop"]);
+        assert_eq!(text(&output.stderr).matches("never fired").count(), 1);
+    }
+}
+
+#[test]
+fn mistakes_are_refused_with_no_boot() {
+    let refused = |arguments: &[&str], causes: &[&str]| {
+        let output = cxemu(arguments).env_remove("CXEMU_CONTROL").output().unwrap();
+        assert_ends(&output, 125, causes);
+    };
+    refused(&["run", "--fault", "cmd op=ALOC_PD do=hang"], &["word 2", "`ALLOC_PD`"]);
+    refused(&["run", "--fault", "cmd card=1 do=hang"], &["no card 1"]);
+    refused(&["run", "--scenario", "absent.toml"], &["absent.toml", "No such file"]);
+    refused(&["ctl", "counters"], &["--control"]);
+    refused(&["ctl", "counters", "--control", "Cargo.toml"], &["neither a socket"]);
+}
