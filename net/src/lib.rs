@@ -13,9 +13,10 @@ mod switch;
 mod time;
 pub mod wire;
 
+pub use cxemu_counters::PRIORITIES;
 pub use owned::OwnedPacket;
 pub use packet::{Mac, Packet, Train};
-pub use pause::{PRIORITIES, Pause, Quanta};
+pub use pause::{Pause, Quanta};
 pub use payload::{Payload, Span};
 pub use port::{PauseSettings, Port};
 pub use rate::Rate;

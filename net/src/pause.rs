@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use crate::headers::{ETHERNET_LEN, MACS_LEN, MIN_FRAME_LEN, be16, ether_type, set_be16};
-use crate::{Mac, Packet, Rate};
-
-/// The number of priorities on a link.
-pub const PRIORITIES: usize = 8;
+use crate::{Mac, PRIORITIES, Packet, Rate};
 
 const DESTINATION: Mac = Mac([0x01, 0x80, 0xc2, 0, 0, 0x01]);
 const GLOBAL_OPCODE: u16 = 0x0001;

@@ -286,3 +286,6 @@ impl RateLimiter {
 fn power(base: f64, exponent: u64) -> f64 {
     base.powi(i32::try_from(exponent).unwrap_or(i32::MAX))
 }
+
+#[cfg(test)]
+mod tests;

@@ -58,7 +58,8 @@ impl Qp {
             (_, Some(route)) => (self.context.remote_qpn(), route),
             _ => return,
         };
-        let priority = parameters.cnp_priority;
+        let priority =
+            if parameters.cnp_follows_priority { inward.priority } else { parameters.cnp_priority };
         let route = Route {
             vlan_tci: outward.vlan_tci.map(|tci| u16::from(priority) << 13 | tci & 0x1fff),
             traffic_class: parameters.cnp_dscp << 2 | ecn::CAPABLE,
