@@ -72,6 +72,7 @@ fn general(function: &Function) -> CmdHcaCap {
         .with_enhanced_error_q_counters(true)
         .with_roce_accl(true)
         .with_cc_query_allowed(true)
+        .with_cc_modify_allowed(true)
         .with_vport_counters(true)
         .with_vport_counter_local_loopback(true)
         .with_nic_receive_steering_discard(true)

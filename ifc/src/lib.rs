@@ -26,6 +26,7 @@ macro_rules! layout_modules {
 
 layout_modules! {
     capabilities,
+    congestion,
     counters,
     device,
     entries,

@@ -1,6 +1,7 @@
 //! The table that ties each opcode to its handler, and through the handler to its layouts.
 
 mod addresses;
+mod congestion;
 mod counters;
 mod cq;
 mod domains;
@@ -135,6 +136,9 @@ commands! {
         QUERY_VPORT_COUNTER => counters::query_vport,
         QUERY_VNIC_ENV => counters::query_vnic,
         QUERY_CONG_STATISTICS => counters::query_congestion,
+
+        QUERY_CONG_PARAMS => congestion::query,
+        MODIFY_CONG_PARAMS => congestion::modify,
 
         CREATE_SQ => work_queues::create_sq,
         MODIFY_SQ => work_queues::modify_sq,
