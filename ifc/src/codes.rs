@@ -182,6 +182,11 @@ codes! {
     }
 }
 
+impl RegisterId {
+    /// RoCE's retransmission settings. The vendor documents it; the kernel has no name for it.
+    pub const ROCE_ACCL: Self = Self(0x402c);
+}
+
 bitflags::bitflags! {
     /// `opt_param_mask`: the optional fields that a QP transition carries.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]

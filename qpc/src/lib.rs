@@ -56,6 +56,8 @@ pub struct DataPath {
     pub port: Port,
     pub counters: Counters,
     pub congestion: congestion::Parameters,
+    /// Whether ACK timeouts are taken as given, with no floor and no early retransmissions.
+    pub plain_ack_timer: bool,
     pub steering: Steering,
     pub addresses: Addresses,
     /// Datagrams dropped for their Q_Key.
@@ -87,6 +89,7 @@ impl DataPath {
             port,
             counters,
             congestion,
+            plain_ack_timer: false,
             steering: Steering::default(),
             addresses: Addresses::default(),
             q_key_violations: 0,

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use cxemu_ifc::{AccessRegisterIn, RegisterId};
+
 use crate::errors::assert_trial;
 use crate::support::*;
 
@@ -73,6 +75,32 @@ fn silent_peer_three_retries() -> Result<()> {
 #[test]
 fn silent_peer_one_retry() -> Result<()> {
     silent_peer(14, 1, 0.44, 4..=7)
+}
+
+/// With `min_ack_timeout_limit_disabled` the same trials saw one timeout that resent nothing, and
+/// then one more than the retry count.
+#[test]
+fn silent_peer_without_the_timeout_floor() -> Result<()> {
+    const FLOOR_OFF: [u8; 8] = [0, 0, 0, 0x10, 0, 0, 0, 0x10];
+    for (timeout, seconds) in [(14, 0.575), (12, 0.147), (20, 37.9)] {
+        let (a, b) = pair_with(&Connection { timeout, ..Connection::default() })?;
+        let register = AccessRegisterIn::default().with_register_id(RegisterId::ROCE_ACCL);
+        a.device.query_bytes(&Command::new(Opcode::ACCESS_REG, register).tail(&FLOOR_OFF), 24)?;
+        let took = silence(&a, &b)?;
+        assert!((took / seconds - 1.0).abs() < 0.05, "{took} s and not {seconds} s");
+        assert_moved(
+            &a.device.counters()?,
+            &[
+                ("local_ack_timeout_err", 9),
+                ("roce_slow_restart_cnps", 7),
+                ("rp_cnp_handled", 7),
+                ("req_transport_retries_exceeded", 1),
+                ("req_cqe_error", 1),
+            ],
+        );
+        assert_eq!(a.device.vport_counters()?["transmitted_ib_unicast.packets"], 8);
+    }
+    Ok(())
 }
 
 /// The single-fault trial counted eight early retransmissions, on firmware 20.40. The card

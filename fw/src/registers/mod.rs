@@ -55,6 +55,7 @@ macro_rules! registers {
 registers! {
     HOST_ENDIANNESS => device::host_endianness,
     NODE_DESC => device::node_description,
+    ROCE_ACCL => device::roce_acceleration,
     PCAM => port::capabilities,
     PAOS => port::status,
     PMTU => port::mtu,

@@ -97,7 +97,7 @@ impl Qp {
         }
         if self.requester.next != before {
             if self.is_reliable() {
-                self.start_ack_timer(path.now);
+                self.start_ack_timer(path);
             } else {
                 self.requester.runnable = true;
             }

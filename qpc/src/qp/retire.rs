@@ -135,7 +135,7 @@ impl Qp {
         if requester.next.is_before(psn) {
             requester.next = psn;
         }
-        self.made_progress(path.now);
+        self.made_progress(path);
     }
 
     #[inline]

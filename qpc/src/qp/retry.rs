@@ -65,27 +65,34 @@ fn rnr_wait(code: u8) -> Duration {
 impl Qp {
     /// The ACK timeout in ticks, unless the QP waits for ever.
     #[inline]
-    fn ack_timeout(&self) -> Option<u64> {
+    fn ack_timeout(&self, path: &DataPath) -> Option<u64> {
         let exponent = self.context.primary_address_path().ack_timeout();
-        (exponent > 0).then(|| 1 << exponent.max(MIN_ACK_TIMEOUT))
+        let floor = if path.plain_ack_timer { 0 } else { MIN_ACK_TIMEOUT };
+        (exponent > 0).then(|| 1 << exponent.max(floor))
     }
 
     /// Starts the ACK timer if it is not running.
     #[inline]
-    pub(super) fn start_ack_timer(&mut self, now: Time) {
-        let Some(timeout) = self.ack_timeout() else { return };
+    pub(super) fn start_ack_timer(&mut self, path: &DataPath) {
+        let Some(timeout) = self.ack_timeout(path) else { return };
         let retry = &mut self.requester.retry;
         if retry.deadline == Time::NEVER {
             let early = EARLY_WAITS.get(retry.expiries).map_or(u64::MAX, |wait| wait * 1024);
-            retry.deadline = now + Duration::from_nanos(early.min(2 * timeout) * TICK_NANOS);
+            let ticks = match (path.plain_ack_timer, retry.expiries) {
+                (false, _) => early.min(2 * timeout),
+                // A ConnectX-6's first expiry came after 0.51 to 1.16 timeouts.
+                (true, 0) => timeout * 9 / 16,
+                (true, _) => timeout,
+            };
+            retry.deadline = path.now + Duration::from_nanos(ticks * TICK_NANOS);
         }
     }
 
     #[inline]
-    pub(super) fn made_progress(&mut self, now: Time) {
+    pub(super) fn made_progress(&mut self, path: &DataPath) {
         self.requester.retry = Retry::default();
         if self.is_reliable() && self.requester.unacknowledged != self.requester.next {
-            self.start_ack_timer(now);
+            self.start_ack_timer(path);
         }
     }
 
@@ -98,14 +105,32 @@ impl Qp {
         retry.in_grace = !retry.in_grace;
         if retry.in_grace {
             retry.deadline = path.now + GRACE;
+        } else if path.plain_ack_timer {
+            self.plain_timer_expired(path);
         } else {
             self.ack_timer_expired(path);
         }
     }
 
+    /// The first expiry is counted but resends nothing, and each later one uses a retry.
+    fn plain_timer_expired(&mut self, path: &mut DataPath) {
+        self.count(path, QCounter::LocalAckTimeoutErr);
+        let retry = &mut self.requester.retry;
+        retry.expiries += 1;
+        if retry.expiries == 1 {
+            retry.deadline = Time::NEVER;
+            self.start_ack_timer(path);
+        } else if retry.used < self.context.retry_count() {
+            retry.used += 1;
+            self.restart_slowly(path);
+        } else {
+            self.give_up(path);
+        }
+    }
+
     /// The early retransmissions together use one retry, and each later expiry uses one more.
     fn ack_timer_expired(&mut self, path: &mut DataPath) {
-        let timeout = self.ack_timeout().unwrap_or(0);
+        let timeout = self.ack_timeout(path).unwrap_or(0);
         let early = EARLY_WAITS.iter().take_while(|wait| **wait * 1024 <= timeout).count();
         let retry = &mut self.requester.retry;
         retry.expiries += 1;
@@ -120,6 +145,10 @@ impl Qp {
         if used >= allowed {
             return self.give_up(path);
         }
+        self.restart_slowly(path);
+    }
+
+    fn restart_slowly(&mut self, path: &mut DataPath) {
         self.count(path, QCounter::RoceSlowRestartCnps);
         self.slow_down(path);
         self.go_back();
