@@ -4,10 +4,60 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use cxemu_harness::guest::{Cache, Monitor, Qemu};
+use cxemu_harness::guest::{Cache, Kernel, Monitor, Qemu};
 use tempfile::TempDir;
 
-use crate::support::{assert_ends, cxemu, list};
+use crate::support::{assert_ends, cxemu, list, text};
+
+#[test]
+fn the_demo_counts_exactly() {
+    for kernel in Kernel::ALL {
+        let options = ["demo", "--timeout", "300", "--kernel", &kernel.to_string()];
+        let output = cxemu(&options).output().unwrap();
+        assert_ends(&output, 0, &[]);
+        let stdout = text(&output.stdout);
+        assert!(stdout.contains("the bound set counted exactly 5000"), "{stdout}");
+        assert!(stdout.contains("the port counted exactly 6000"), "{stdout}");
+    }
+}
+
+#[test]
+fn cards_get_their_names_and_addresses_again_after_a_reload() {
+    let script = r#"
+        describe() {
+            for card in 0 1 2; do
+                case $card in 0) inside= ;; 1) inside="-n peer" ;; *) inside="-n peer$card" ;; esac
+                port=/sys/class/infiniband/mlx5_$card/ports/1
+                echo $(< $port/state) $(cat $port/gids/? 2> /dev/null | grep -om1 'ffff:c000:.*') \
+                    $(ip $inside -4 address show eth$card | grep -oE 'mtu [0-9]+|192[0-9./]+')
+            done
+        }
+        describe
+        modprobe -r mlx5_ib mlx5_core
+        cxemu-setup
+        cxemu-setup
+        describe
+    "#;
+    let table = "4: ACTIVE ffff:c000:0201 mtu 9000 192.0.2.1/24\n\
+                 4: ACTIVE ffff:c000:0202 mtu 9000 192.0.2.2/24\n\
+                 4: ACTIVE ffff:c000:0203 mtu 9000 192.0.2.3/24\n";
+    for kernel in Kernel::ALL {
+        let mut run = cxemu(&["run", "--cards=3", "--timeout=300", &format!("--kernel={kernel}")]);
+        let output = run.args(["--", "bash", "-euc", script]).output().unwrap();
+        assert_ends(&output, 0, &[]);
+        assert_eq!(text(&output.stdout), table.repeat(2));
+    }
+}
+
+#[test]
+fn the_command_starts_after_a_failed_probe_and_reaches_the_card() {
+    let (fails, idle) = ("cmd op=ENABLE_HCA do=fail", "cmd op=CREATE_QP do=hang");
+    let mut run = cxemu(&["run", "--seed", "77", "--fault", fails, "--fault", idle]);
+    let output = run.args(["--", "sh", "-c", "cxemu ctl fault list; exit 9"]).output().unwrap();
+    let unfired = format!("never fired: {idle}");
+    assert_ends(&output, 9, &["probe failed", "ENABLE_HCA", &unfired, "--seed 77"]);
+    assert!(text(&output.stdout).contains(fails));
+}
 
 #[test]
 fn a_trace_that_cannot_be_written_gives_125() {

@@ -71,11 +71,14 @@ fn a_full_disk_is_an_error() {
 #[test]
 fn a_terminal_gets_an_interactive_shell() {
     // script(1) gives cxemu a terminal, and passes on what we type.
-    let session = r#"stty rows 31 cols 97; before=$(stty -g); "$CXEMU" run --cards 0 --timeout 200; status=$?
+    let session = r#"stty rows 31 cols 97; before=$(stty -g)
+        { until [ -e resize ]; do sleep 0.1; done; stty cols 120 < /dev/tty; } &
+        "$CXEMU" run --cards 0 --timeout 200; status=$?
         [ "$before" = "$(stty -g)" ] && echo "restored after $status""#;
     let mut script = Command::new("script");
     script.args(["--quiet", "--command", session, "/dev/null"]);
-    script.envs([("CXEMU", CXEMU), ("SHELL", "/bin/sh")]);
+    let folder = TempDir::new().unwrap();
+    script.current_dir(&folder).envs([("CXEMU", CXEMU), ("SHELL", "/bin/sh")]);
     let mut child = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut keyboard, mut screen) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
     let mut exchange = |keys: &str, answer: &str| {
@@ -90,6 +93,7 @@ fn a_terminal_gets_an_interactive_shell() {
     };
     exchange("", "root@cxemu:");
     exchange("stty size\r", "31 97");
+    exchange("touch resize; until stty size | grep 120; do sleep 0.1; done\r", "31 120");
     exchange("sh -c 'echo $((6 * 7))asleep; exec sleep 1000'\r", "42asleep");
     exchange("\x03", "root@cxemu:");
     exchange("exit $?\r", "restored after 130");
