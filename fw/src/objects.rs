@@ -1,9 +1,9 @@
 //! A listing of a function's live objects.
 
 use cxemu_counters::SetInfo;
-use cxemu_ifc::{FlowTableId, Id};
+use cxemu_ifc::{FlowTableId, FlowTableType, Id};
 use cxemu_qpc::{QueueKind, Table};
-use cxemu_steering::Steering;
+use cxemu_steering::{Miss, Steering};
 use serde::Serialize;
 
 use crate::Function;
@@ -83,7 +83,11 @@ fn describe_flow_tables(steering: &Steering) -> Vec<ObjectInfo> {
             ("groups", number(table.group_count() as u64)),
             ("entries", number(table.entry_count() as u64)),
         ];
-        details.extend(table.miss.map(|miss| ("miss_table", number(miss.0))));
+        match table.miss {
+            Miss::Default => {}
+            Miss::Table(id) => details.push(("miss_table", number(id.0))),
+            Miss::Ethernet => details.push(("miss_table", text(FlowTableType::NIC_RX))),
+        }
         ObjectInfo { kind: "flow_table", id: id.0, details }
     };
     steering.tables().map(describe).collect()

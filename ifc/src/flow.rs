@@ -8,6 +8,7 @@ codes! {
     MissAction(u8) {
         DEFAULT = 0x0,
         FORWARD = 0x1,
+        SWITCH_DOMAIN = 0x2,
     }
 
     /// What an entry forwards to.
@@ -213,6 +214,7 @@ layouts! {
         modify_root: bool = 0x4, 1;
         identified_miss_table_mode: bool = 0x5, 1;
         flow_table_modify: bool = 0x6, 1;
+        table_miss_action_domain: bool = 0x17, 1;
         log_max_ft_size: u8 = 0x22, 6;
         max_ft_level: u8 = 0x38, 8;
         log_max_ft_num: u8 = 0x78, 8;

@@ -28,6 +28,8 @@ pub enum Error {
     EntryExists,
     #[error("a table may lead only to a table of a higher level")]
     Level,
+    #[error("only an RDMA_RX table can pass its misses to NIC_RX")]
+    MissAction,
     #[error("the group's indices are reversed, outside the table or part of another group")]
     GroupRange,
     #[error("the index lies outside the group")]

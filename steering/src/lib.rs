@@ -17,7 +17,7 @@ mod walk;
 
 pub use error::{Error, Result};
 pub use rule::{Rule, Target};
-pub use table::{Table, TableRef};
+pub use table::{Miss, Table, TableRef};
 pub use tables::Steering;
 pub use walk::Verdict;
 

@@ -3,13 +3,38 @@
 use cxemu_ifc::{FlowGroupId, FlowTableId, FlowTableType};
 
 use crate::group::Group;
-use crate::{Error, Result};
+use crate::{Error, Result, Target};
 
 /// A table as commands name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TableRef {
     pub kind: FlowTableType,
     pub id: FlowTableId,
+}
+
+/// Where a packet goes that matches no entry of a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Miss {
+    /// The walk ends.
+    Default,
+    Table(FlowTableId),
+    /// From an `RDMA_RX` table to the root of `NIC_RX`, as a plain frame.
+    Ethernet,
+}
+
+impl Miss {
+    pub(crate) fn target(self) -> Option<Target> {
+        match self {
+            Self::Table(id) => Some(Target::Table(id)),
+            Self::Default | Self::Ethernet => None,
+        }
+    }
+}
+
+impl From<Option<FlowTableId>> for Miss {
+    fn from(table: Option<FlowTableId>) -> Self {
+        table.map_or(Self::Default, Self::Table)
+    }
 }
 
 /// A flow table. A group's id is its first index, which no other group of the table has.
@@ -19,8 +44,7 @@ pub struct Table {
     /// A table leads only to tables of higher levels, so every walk ends.
     pub level: u8,
     pub log_size: u8,
-    /// Where a packet that matches no entry goes.
-    pub miss: Option<FlowTableId>,
+    pub miss: Miss,
     pub(crate) groups: Vec<Group>,
 }
 

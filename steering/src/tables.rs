@@ -10,7 +10,7 @@ use slab::Slab;
 use crate::group::Group;
 use crate::references::References;
 use crate::rule_pool::{RuleId, RulePool};
-use crate::{Error, Result, Rule, Table, TableRef, Target, limits};
+use crate::{Error, Miss, Result, Rule, Table, TableRef, Target, limits};
 
 /// What each type of table has to itself.
 #[derive(Debug, Default)]
@@ -52,26 +52,26 @@ impl Steering {
         kind: FlowTableType,
         level: u8,
         log_size: u8,
-        miss: Option<FlowTableId>,
+        miss: Miss,
     ) -> Result<TableRef> {
         let domain = domain_index(kind)?;
         if log_size > limits::LOG_TABLE_SIZE {
             return Err(Error::TableSize);
         }
-        self.check_leads(kind, level, miss.map(Target::Table))?;
+        self.check_miss(kind, level, miss)?;
         check_room(self.domains[domain].tables, limits::LOG_TABLES)?;
         self.domains[domain].tables += 1;
-        self.references.hold(miss.map(Target::Table));
+        self.references.hold(miss.target());
         let slot = self.tables.insert(Table { kind, level, log_size, miss, groups: Vec::new() });
         Ok(TableRef { kind, id: FlowTableId(slot as u32) })
     }
 
     /// Chooses where packets go that match no entry of `table`.
-    pub fn set_miss(&mut self, table: TableRef, miss: Option<FlowTableId>) -> Result<()> {
-        self.check_leads(table.kind, self.table(table)?.level, miss.map(Target::Table))?;
+    pub fn set_miss(&mut self, table: TableRef, miss: Miss) -> Result<()> {
+        self.check_miss(table.kind, self.table(table)?.level, miss)?;
         let old = mem::replace(&mut self.open(table)?.0.miss, miss);
-        self.references.hold(miss.map(Target::Table));
-        self.references.release(old.map(Target::Table));
+        self.references.hold(miss.target());
+        self.references.release(old.target());
         Ok(())
     }
 
@@ -86,7 +86,7 @@ impl Steering {
         domain.root.take_if(|root| *root == table.id);
         domain.tables -= 1;
         let miss = self.tables.remove(table.id.0 as usize).miss;
-        self.references.release(miss.map(Target::Table));
+        self.references.release(miss.target());
         Ok(())
     }
 
@@ -228,6 +228,13 @@ impl Steering {
             return Err(Error::NoCounter);
         }
         self.check_leads(table.kind, level, rule.destinations())
+    }
+
+    fn check_miss(&self, kind: FlowTableType, level: u8, miss: Miss) -> Result<()> {
+        if miss == Miss::Ethernet && kind != FlowTableType::RDMA_RX {
+            return Err(Error::MissAction);
+        }
+        self.check_leads(kind, level, miss.target())
     }
 
     /// Checks that a table of this type and level may lead to the tables among `targets`.

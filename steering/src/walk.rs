@@ -1,12 +1,12 @@
 //! A packet's way through the tables.
 
-use cxemu_counters::Counters;
+use cxemu_counters::{Counter, Counters};
 use cxemu_ifc::{FlowActions, FlowTableId, FlowTableType, Qpn, Tirn};
 use cxemu_net::Packet;
 use smallvec::SmallVec;
 
 use crate::key::Key;
-use crate::{Steering, Target};
+use crate::{Miss, Steering, Target};
 
 /// What the tables decide for a packet.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,7 +15,8 @@ pub enum Verdict {
     Miss,
     Allow,
     Drop,
-    /// Each TIR gets a copy, whatever later tables did with the packet.
+    /// Each TIR gets a copy, whatever later tables did with the packet. For `RDMA_RX` this means
+    /// that the packet was passed to `NIC_RX`, and is no longer for its QP.
     Forward {
         tirs: SmallVec<[Tirn; 4]>,
         flow_tag: u32,
@@ -57,11 +58,18 @@ impl Steering {
         let mut key = Key::default();
         key.fill(packet, source);
         let (mut tirs, mut flow_tag) = (SmallVec::new(), 0);
-        let mut verdict = Verdict::Miss;
+        let (mut verdict, mut left_rdma) = (Verdict::Miss, false);
         let mut next = Some(root);
         while let Some(table) = next.take().and_then(|id| self.get(id)) {
             let Some(rule) = table.groups.iter().find_map(|group| group.find(key.words())) else {
-                next = table.miss;
+                next = match table.miss {
+                    Miss::Default => None,
+                    Miss::Table(id) => Some(id),
+                    Miss::Ethernet => {
+                        left_rdma = true;
+                        self.root(FlowTableType::NIC_RX)
+                    }
+                };
                 continue;
             };
             let rule = self.rules.get(rule);
@@ -84,6 +92,13 @@ impl Steering {
                 verdict = Verdict::Drop;
             }
         }
-        if tirs.is_empty() { verdict } else { Verdict::Forward { tirs, flow_tag } }
+        if !tirs.is_empty() {
+            return Verdict::Forward { tirs, flow_tag };
+        }
+        if left_rdma && verdict != Verdict::Drop {
+            counters.add(Counter::RxSteerMissedPackets, packet.count().into());
+            return Verdict::Drop;
+        }
+        verdict
     }
 }

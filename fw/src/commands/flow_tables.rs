@@ -1,7 +1,7 @@
 //! Flow tables, their groups and their entries.
 
 use cxemu_ifc::*;
-use cxemu_steering::{Error, Rule, TableRef, Target, limits};
+use cxemu_steering::{Error, Miss, Rule, TableRef, Target, limits};
 
 use crate::Function;
 use crate::error::{CommandError, Result, require};
@@ -29,7 +29,7 @@ impl From<Error> for CommandError {
             Error::Actions => bad_parameter(0xce_0934),
             Error::Destinations => bad_parameter(0xce_0935),
             Error::Counters => bad_parameter(0xce_0936),
-            Error::TableType => Self::UNSUPPORTED,
+            Error::TableType | Error::MissAction => Self::UNSUPPORTED,
             Error::TableSize | Error::IndexOutsideGroup => Self::OUT_OF_RANGE,
             Error::NoTable | Error::NoGroup | Error::NoEntry => Self::NO_SUCH_OBJECT,
             Error::NoNextTable | Error::NoCounter => Self::BAD_REFERENCE,
@@ -61,11 +61,13 @@ pub(crate) fn capabilities() -> FlowTableNicCap {
         .with_ft_field_bitmask_support(fields);
     // Only NIC RX has TIRs, and so more than one destination.
     let receive = properties.with_log_max_destination(limits::LOG_DESTINATIONS);
+    // Without this, Linux 6.12 makes no RDMA RX tables, and so no receive counters.
+    let receive_rdma = properties.with_table_miss_action_domain(true);
     FlowTableNicCap::default()
         .with_nic_rx_multi_path_tirs(true)
         .with_flow_table_properties_nic_receive(receive)
         .with_flow_table_properties_nic_transmit(properties)
-        .with_flow_table_properties_nic_receive_rdma(properties)
+        .with_flow_table_properties_nic_receive_rdma(receive_rdma)
         .with_flow_table_properties_nic_transmit_rdma(properties)
         .with_ft_field_support_2_nic_receive_rdma(more_fields)
         .with_ft_field_support_2_nic_transmit_rdma(more_fields)
@@ -79,10 +81,11 @@ macro_rules! own_table {
     };
 }
 
-fn miss_table(context: &FlowTableContext) -> Result<Option<FlowTableId>> {
+fn read_miss(context: &FlowTableContext) -> Result<Miss> {
     match context.table_miss_action() {
-        MissAction::DEFAULT => Ok(None),
-        MissAction::FORWARD => Ok(Some(context.table_miss_id())),
+        MissAction::DEFAULT => Ok(Miss::Default),
+        MissAction::FORWARD => Ok(Miss::Table(context.table_miss_id())),
+        MissAction::SWITCH_DOMAIN => Ok(Miss::Ethernet),
         _ => Err(CommandError::UNSUPPORTED),
     }
 }
@@ -98,7 +101,7 @@ pub(super) fn create_table(
         !(rewrites || context.sw_owner() || context.termination_table()),
         CommandError::UNSUPPORTED,
     )?;
-    let (kind, miss) = (request.table_type(), miss_table(&context)?);
+    let (kind, miss) = (request.table_type(), read_miss(&context)?);
     let table =
         function.path.steering.create_table(kind, context.level(), context.log_size(), miss)?;
     Ok(CreateFlowTableOut::default().with_table_id(table.id))
@@ -109,7 +112,7 @@ pub(super) fn modify_table(
     request: Request<ModifyFlowTableIn>,
 ) -> Result<ReplyHeader> {
     require(request.modify_field_select() == SELECT_MISS, CommandError::UNSUPPORTED)?;
-    let miss = miss_table(&request.flow_table_context())?;
+    let miss = read_miss(&request.flow_table_context())?;
     function.path.steering.set_miss(own_table!(request)?, miss)?;
     Ok(ReplyHeader::default())
 }

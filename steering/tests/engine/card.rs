@@ -25,7 +25,7 @@ impl Card {
     }
 
     pub fn table(&mut self, kind: FlowTableType, level: u8, miss: Option<TableRef>) -> TableRef {
-        let miss = miss.map(|table| table.id);
+        let miss = miss.map(|table| table.id).into();
         self.steering.create_table(kind, level, limits::LOG_TABLE_SIZE, miss).unwrap()
     }
 

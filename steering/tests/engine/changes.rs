@@ -3,7 +3,7 @@
 use cxemu_counters::FlowCounterError;
 use cxemu_ifc::*;
 use cxemu_net::Packet;
-use cxemu_steering::{Error, Rule, TableRef, Target, Verdict, limits};
+use cxemu_steering::{Error, Miss, Rule, TableRef, Target, Verdict, limits};
 
 use crate::card::*;
 
@@ -17,14 +17,18 @@ fn tables_lead_only_to_higher_levels_of_their_own_type() {
     let group = card.group(high, 0..=9, &ANY).unwrap();
     for (target, error) in [(low, Error::Level), (high, Error::Level), (other, Error::NoNextTable)]
     {
-        assert_eq!(card.steering.set_miss(high, Some(target.id)), Err(error));
-        assert_eq!(card.steering.create_table(RX, 2, 0, Some(target.id)), Err(error));
+        assert_eq!(card.steering.set_miss(high, Miss::Table(target.id)), Err(error));
+        assert_eq!(card.steering.create_table(RX, 2, 0, Miss::Table(target.id)), Err(error));
         assert_eq!(card.add(high, group, 0, &ANY, &to_table(target)), Err(error));
     }
+    assert_eq!(card.steering.set_miss(high, Miss::Ethernet), Err(Error::MissAction));
     assert_eq!(card.steering.set_root(RX, Some(other.id)), Err(Error::NoTable));
     assert_eq!(card.steering.destroy_table(TableRef { kind: RX, ..other }), Err(Error::NoTable));
-    assert_eq!(card.steering.create_table(FlowTableType(4), 0, 0, None), Err(Error::TableType));
-    assert_eq!(card.steering.create_table(RX, 0, 23, None), Err(Error::TableSize));
+    assert_eq!(
+        card.steering.create_table(FlowTableType(4), 0, 0, Miss::Default),
+        Err(Error::TableType)
+    );
+    assert_eq!(card.steering.create_table(RX, 0, 23, Miss::Default), Err(Error::TableSize));
 }
 
 #[test]
@@ -56,7 +60,7 @@ fn nothing_is_destroyed_while_it_is_used() {
 #[test]
 fn groups_lie_in_their_table_and_apart() {
     let mut card = Card::new();
-    let table = card.steering.create_table(RX, 0, 7, None).unwrap();
+    let table = card.steering.create_table(RX, 0, 7, Miss::Default).unwrap();
     card.group(table, 10..=19, &ANY).unwrap();
     for (first, last) in [(0, 10), (19, 30), (12, 13), (0, 127), (5, 4), (120, 128), (30, u32::MAX)]
     {
@@ -135,7 +139,7 @@ fn a_modification_replaces_only_the_parts_that_it_names() {
 fn tables_and_groups_run_out_and_come_back() {
     let mut card = Card::new();
     let tables: Vec<_> = (0..1 << limits::LOG_TABLES).map(|_| card.table(RX, 0, None)).collect();
-    assert_eq!(card.steering.create_table(RX, 0, 0, None), Err(Error::Full));
+    assert_eq!(card.steering.create_table(RX, 0, 0, Miss::Default), Err(Error::Full));
     card.steering.destroy_table(tables[9]).unwrap();
     let table = card.table(RX, 0, None);
     for index in 0..1 << limits::LOG_GROUPS {

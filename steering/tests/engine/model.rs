@@ -184,7 +184,8 @@ fn compare(masks: [[Fields; GROUPS]; TABLES], steps: Vec<Step>) {
                 assert_eq!(deleted.is_ok(), model.entries.remove(&(table, index)).is_some());
             }
             Step::Miss(table, miss) => {
-                let set = card.steering.set_miss(tables[table], miss.map(|miss| tables[miss].id));
+                let set =
+                    card.steering.set_miss(tables[table], miss.map(|miss| tables[miss].id).into());
                 assert_eq!(set.is_ok(), rises(table, miss));
                 if set.is_ok() {
                     model.misses[table] = miss;

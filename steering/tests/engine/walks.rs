@@ -2,7 +2,7 @@
 
 use cxemu_ifc::*;
 use cxemu_net::{Operation, Packet, Transport, ecn};
-use cxemu_steering::{Rule, Target, Verdict};
+use cxemu_steering::{Miss, Rule, Target, Verdict};
 
 use crate::card::*;
 
@@ -68,6 +68,18 @@ fn a_rule_that_does_not_trap_keeps_its_copy_and_its_tag() {
     assert_eq!(card.steer(RX, &FRAME), forward(&[1], 0x77));
     card.steering.set_root(RX, Some(kernel.id)).unwrap();
     assert_eq!(card.steer(RX, &FRAME), Verdict::Drop);
+}
+
+#[test]
+fn an_rdma_table_can_pass_its_misses_to_the_ethernet_tables() {
+    let mut card = Card::new();
+    let rdma = card.root(FlowTableType::RDMA_RX, 9, None);
+    card.steering.set_miss(rdma, Miss::Ethernet).unwrap();
+    card.rule(rdma, 0, (to_qp(ALL_QPS), to_qp(7)), &Rule::new(FlowActions::ALLOW, []));
+    let ethernet = card.root(RX, 0, None);
+    card.rule(ethernet, 0, (to_qp(ALL_QPS), to_qp(8)), &to_tir(1));
+    let verdicts = [7, 8, 9].map(|qp| card.steer(rdma.kind, &train(write_to(qp), 1, &[])));
+    assert_eq!(verdicts, [Verdict::Allow, forward(&[1], 0), Verdict::Drop]);
 }
 
 #[test]
