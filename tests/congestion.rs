@@ -341,3 +341,21 @@ fn a_bad_request_is_refused_and_changes_nothing() {
     }
     assert!(refused(device.run(&Command::bare(Opcode::QUERY_CONG_PARAMS))));
 }
+
+#[test]
+fn a_slow_sender_is_acknowledged_before_its_timer_expires() {
+    // Either way a MiB takes 84 ms, and the first retransmission would come after 13.
+    let held =
+        [("rate_to_set_on_first_cnp", 100), ("rpg_min_dec_fac", 100), ("rpg_time_reset", 131_071)];
+    for (link, marks) in [("rate = '100 Mb/s'", false), (LINK, true)] {
+        let incast = Incast::new(1, &[link], 1);
+        let (from, to) = &incast.flows[0];
+        if marks {
+            set(&from.device, &held).unwrap();
+            incast.mark("count=1");
+        }
+        let [source, target] = [from, to].map(|end| end.pd.alloc_region(1 << 20).unwrap());
+        from.run(Work::write(source.sge(0..1 << 20), target.remote(0))).unwrap();
+        assert_eq!(from.device.counters().unwrap()["roce_adp_retrans"], 0, "{link}");
+    }
+}

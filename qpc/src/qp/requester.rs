@@ -13,8 +13,6 @@ use crate::{Burst, DataPath};
 
 /// How many packets may be unacknowledged: 32 MiB at the largest MTU.
 const WINDOW: u32 = 8192;
-/// A long message asks for an ACK after this many packets, as the driver configures a real card.
-const ACK_INTERVAL: u32 = 256;
 /// Fence modes from this one up wait for earlier READs and atomics.
 const FULL_FENCE: u8 = 2;
 
@@ -154,6 +152,7 @@ impl Qp {
             return Progress::Stalled;
         }
         let user = self.using(Access::LocalRead);
+        let ack_interval = self.ack_interval(path);
         let header = match &wqe.work {
             Work::Failed(_) => return Progress::Stalled,
             Work::Done => {
@@ -168,7 +167,7 @@ impl Qp {
             Work::Datagram(vector, immediate) => {
                 self.datagram_header(path, wqe, vector, *immediate)
             }
-            _ => self.request_header(wqe),
+            _ => self.request_header(wqe, ack_interval),
         };
         let Some(header) = header else {
             // A datagram whose source GID is gone is lost like any other.
@@ -189,7 +188,7 @@ impl Qp {
             // One request stands for all the PSNs of its response.
             push(1, 0).map(|size| (wqe.packets - index, size))
         } else {
-            let before_ack = ACK_INTERVAL - 1 - index % ACK_INTERVAL;
+            let before_ack = ack_interval - 1 - index % ack_interval;
             let middles = if index == 0 { 0 } else { (wqe.packets - index - 1).min(before_ack) };
             let mut attempt = |count: u32| {
                 let len = (wqe.data.len() - offset).min((count as usize) << self.log_mtu());
@@ -231,7 +230,7 @@ impl Qp {
 
     /// The headers of the packet of `wqe` that is to be sent next.
     #[inline]
-    fn request_header(&self, wqe: &Wqe) -> Option<RoceHeader> {
+    fn request_header(&self, wqe: &Wqe, ack_interval: u32) -> Option<RoceHeader> {
         let psn = self.requester.next;
         let index = psn.since(wqe.psn);
         let ends = index + 1 == wqe.packets || wqe.work.awaits_data();
@@ -255,7 +254,7 @@ impl Qp {
             _ => return None,
         };
         Some(RoceHeader {
-            ack_request: self.is_reliable() && (ends || (index + 1).is_multiple_of(ACK_INTERVAL)),
+            ack_request: self.is_reliable() && (ends || (index + 1).is_multiple_of(ack_interval)),
             solicited: ends && wqe.control.solicited(),
             xrc_srq: wqe.xrc_srq,
             ..self.header(self.route?, operation, psn)
