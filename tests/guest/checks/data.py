@@ -9,7 +9,7 @@ import pyverbs.enums as e
 from pyverbs.mem_alloc import MAP_ANONYMOUS_, MAP_HUGETLB_, MAP_PRIVATE_, munmap
 from pyverbs.mem_alloc import mmap as map_memory
 from pyverbs.mr import MR
-from support import FAR, NEAR, PLACES, run
+from support import FAR, NEAR, PLACES, faults, run
 from verbs import ACCESS, MAX_SGES, connected
 
 REGION = 1 << 19
@@ -82,8 +82,7 @@ class Data(unittest.TestCase):
                         self.transfer(*ends, opcode, size, 3, e.IBV_SEND_INLINE)
 
     def test_a_lossy_link(self):
-        run("cxemu ctl fault add 'packet dir=tx probability=0.02 do=drop'")
-        self.addCleanup(run, "cxemu ctl fault clear")
+        self.enterContext(faults("packet dir=tx probability=0.02 do=drop"))
         before = FAR.counters()["out_of_sequence"]
         with connected(FAR, NEAR, REGION, path_mtu=e.IBV_MTU_512) as ends:
             for opcode in e.IBV_WR_SEND, e.IBV_WR_RDMA_WRITE, e.IBV_WR_RDMA_READ:

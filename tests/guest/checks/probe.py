@@ -3,7 +3,7 @@
 import unittest
 
 from pyverbs.device import Context
-from support import FAR, NEAR, driver_complaints, run, run_json
+from support import FAR, NEAR, driver_complaints, faults, run, run_json
 
 
 class Probe(unittest.TestCase):
@@ -53,14 +53,10 @@ class Probe(unittest.TestCase):
         self.assertEqual((port.max_msg_sz, port.gid_tbl_len), (1 << 30, 255))
 
     def test_qp_1_is_listed_from_the_devices_answer(self):
-        listing = f"rdma -j resource show qp link {NEAR.link}"
-        (gsi,) = [qp for qp in run_json(listing) if qp["lqpn"] == 1]
-        self.assertEqual((gsi["type"], gsi["state"]), ("GSI", "RTS"))
+        def qp_1():
+            listed = run_json(f"rdma -j resource show qp link {NEAR.link}")
+            return [(qp["type"], qp["state"]) for qp in listed if qp["lqpn"] == 1]
 
-        run("cxemu ctl fault add 'cmd op=QUERY_QP do=alter field=qpc.state value=2'")
-        self.addCleanup(run, "cxemu ctl fault clear")
-        (gsi,) = [qp for qp in run_json(listing) if qp["lqpn"] == 1]
-        self.assertEqual(gsi["state"], "RTR")
-        run("cxemu ctl fault clear")
-        (gsi,) = [qp for qp in run_json(listing) if qp["lqpn"] == 1]
-        self.assertEqual(gsi["state"], "RTS")
+        with faults("cmd op=QUERY_QP do=alter field=qpc.state value=2"):
+            self.assertEqual(qp_1(), [("GSI", "RTR")])
+        self.assertEqual(qp_1(), [("GSI", "RTS")])

@@ -31,9 +31,9 @@ def run_json(command):
     return json.loads(run(command))
 
 
-def wait_for(condition, what):
+def wait_for(condition, what, seconds=TIMEOUT):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + TIMEOUT
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
@@ -130,3 +130,14 @@ def driver_complaints():
     """What the RDMA stack has logged at the level of a warning or worse."""
     lines = run("dmesg --level=emerg,alert,crit,err,warn").splitlines()
     return [line for line in lines if "mlx5" in line or "infiniband" in line]
+
+
+@contextlib.contextmanager
+def faults(*rules):
+    """Yields a function that tells how often each rule has fired."""
+    try:
+        for rule in rules:
+            run(f"cxemu ctl fault add '{rule}'")
+        yield lambda: [rule["fired"] for rule in run_json("cxemu ctl fault list --json")]
+    finally:
+        run("cxemu ctl fault clear")

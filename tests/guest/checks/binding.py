@@ -1,0 +1,188 @@
+"""Binding QPs to counter sets, and the optional counters."""
+
+import os
+
+from accounting import ACK, ROCE_HEADERS, CounterTest, hw_counters, quieten
+from support import FAR, NEAR, converse, faults, run, run_json
+from verbs import connected
+
+LINK = FAR.link
+WRITE = ROCE_HEADERS + 16 + 64
+PACKET_COUNTERS = "rdma_tx_packets,rdma_tx_bytes,rdma_rx_packets,rdma_rx_bytes"
+
+
+def setUpModule():
+    quieten()
+
+
+def objects(kind):
+    return run_json(f"cxemu ctl objects --json --card {FAR.index}").get(kind, [])
+
+
+def bound_sets():
+    """Each bound set's values, by the QPs that it has."""
+    listed = run_json(f"rdma -j statistic qp show link {LINK}")
+    return {frozenset(counter["lqpn"]): counter for counter in listed}
+
+
+def bind(endpoint, counter=None):
+    existing = f"cntn {counter}" if counter else ""
+    run(f"rdma statistic qp bind link {LINK} lqpn {endpoint.qp.qp_num} {existing}")
+
+
+def unbind(endpoint, counter):
+    run(f"rdma statistic qp unbind link {LINK} cntn {counter} lqpn {endpoint.qp.qp_num}")
+
+
+def qps(*endpoints):
+    return frozenset(endpoint.qp.qp_num for endpoint in endpoints)
+
+
+class BindingTest(CounterTest):
+    def pair(self):
+        return self.enterContext(connected(FAR, NEAR))
+
+
+class Binding(BindingTest):
+    def automatically(self, mode):
+        run(f"rdma statistic qp set link {LINK} auto {mode} on")
+        self.addCleanup(run, f"rdma statistic qp set link {LINK} auto off")
+
+    def test_a_set_counts_only_its_qps_and_lives_as_long_as_they_are_bound(self):
+        (first, to_first), (second, to_second), (_, to_unbound) = [self.pair() for _ in range(3)]
+        sets = len(objects("q_counter"))
+        commands = "ALLOC_Q_COUNTER", "RTS2RTS_QP", "DEALLOC_Q_COUNTER"
+        sent = self.enterContext(faults(*(f"cmd op={op} do=delay us=1" for op in commands)))
+        with self.predicting(hw_counters) as change:
+            to_first.write(1)
+            bind(first)
+            counter = bound_sets()[qps(first)]["cntn"]
+            to_first.write(20)
+            to_second.write(300)
+            self.assertEqual(bound_sets()[qps(first)]["rx_write_requests"], 20)
+
+            bind(second, counter)
+            to_second.write(4)
+            to_unbound.write(50)
+            self.assertEqual(bound_sets()[qps(first, second)]["rx_write_requests"], 24)
+
+            unbind(first, counter)
+            to_first.write(6)
+            self.assertEqual(bound_sets()[qps(second)]["rx_write_requests"], 24)
+            self.assertEqual((sent(), len(objects("q_counter"))), ([1, 3, 0], sets + 1))
+
+            unbind(second, counter)
+            to_second.write(7)
+            self.assertEqual((sent(), len(objects("q_counter"))), ([1, 4, 1], sets))
+            change.add(FAR, rx_write_requests=1 + 20 + 300 + 4 + 50 + 6 + 7)
+
+        # The id comes back empty, and gets nothing from its former QPs.
+        bind(first)
+        to_second.write(8)
+        again = bound_sets()[qps(first)]
+        self.assertEqual((again["cntn"], again["rx_write_requests"]), (counter, 0))
+
+    def test_automatic_binding_by_type(self):
+        self.automatically("type")
+        (first, to_first), (second, to_second) = self.pair(), self.pair()
+        with self.predicting(hw_counters) as change:
+            to_first.write(3)
+            to_second.write(40)
+            change.add(FAR, rx_write_requests=43)
+        counter = bound_sets()[qps(first, second)]
+        self.assertEqual((counter["qp-type"], counter["rx_write_requests"]), ("RC", 43))
+
+    def test_automatic_binding_by_pid(self):
+        self.automatically("pid")
+        server, client = self.pair()
+        with self.predicting(hw_counters) as change:
+            client.write(9)
+            tool = "ib_write_bw -F -n 77 -d"
+            converse(FAR.inside(f"{tool} {FAR.device}"), f"{tool} {NEAR.device} {FAR.address}")
+            change.add(FAR, rx_write_requests=9 + 77)
+        counter = bound_sets()[qps(server)]
+        self.assertEqual((counter["pid"], counter["rx_write_requests"]), (os.getpid(), 9))
+
+    def test_automatic_binding_falls_back_to_the_default_set(self):
+        self.automatically("type")
+        with faults("cmd op=ALLOC_Q_COUNTER do=fail status=LIMITS_EXCEEDED"):
+            _, client = self.pair()
+        with self.predicting(hw_counters) as change:
+            client.write(5)
+            change.add(FAR, rx_write_requests=5)
+        self.assertEqual(bound_sets(), {})
+
+
+class OptionalCounters(BindingTest):
+    def enable(self, names, card=FAR):
+        run(f"rdma statistic set link {card.link} optional-counters {names}")
+        self.addCleanup(run, f"rdma statistic unset link {card.link} optional-counters")
+
+    def require_packet_counters(self):
+        """Linux has these from 6.15 on."""
+        release = [int(part) for part in os.uname().release.split(".")[:2]]
+        listed = "rdma_tx_packets" in run(f"rdma statistic mode supported link {LINK}")
+        self.assertEqual(listed, release >= [6, 15])
+        return listed
+
+    def test_congestion_counters_are_listed_and_count_only_while_enabled(self):
+        names = {"cc_rx_ce_pkts", "cc_rx_cnp_pkts", "cc_tx_cnp_pkts"}
+        supported = run(f"rdma statistic mode supported link {LINK}")
+        self.assertTrue(all(name in supported for name in names), supported)
+        self.assertFalse(names & hw_counters(FAR).keys())
+        _, client = self.pair()
+        self.enterContext(faults("packet opcode=RDMA_WRITE_ONLY every=2 do=ecn"))
+        client.write(2)
+
+        for card in NEAR, FAR:
+            self.enable(",".join(names), card)
+        self.assertEqual([hw_counters(FAR)[name] for name in names], [0, 0, 0])
+        with self.predicting(hw_counters) as change:
+            for _ in range(10):
+                client.write(1)
+            change.add(FAR, rx_write_requests=10, np_ecn_marked_roce_packets=5, np_cnp_sent=5)
+            change.add(FAR, cc_rx_ce_pkts=5, cc_tx_cnp_pkts=5)
+            change.add(NEAR, rp_cnp_handled=5, cc_rx_cnp_pkts=5)
+
+        run(f"rdma statistic unset link {LINK} optional-counters")
+        self.assertFalse(names & hw_counters(FAR).keys())
+
+    def test_packets_and_bytes_share_a_flow_counter(self):
+        if not self.require_packet_counters():
+            return
+        _, client = self.pair()
+        before = len(objects("flow_counter"))
+        self.enable("rdma_tx_packets,rdma_tx_bytes")
+        self.assertEqual(len(objects("flow_counter")), before + 1)
+        for _ in range(4):
+            client.write(1)
+        self.assertEqual(hw_counters(FAR)["rdma_tx_packets"], 4)
+
+        self.enable("rdma_tx_bytes")
+        client.write(1)
+        self.assertNotIn("rdma_tx_packets", hw_counters(FAR))
+        self.assertEqual(hw_counters(FAR)["rdma_tx_bytes"], 5 * ACK)
+        run(f"rdma statistic unset link {LINK} optional-counters")
+        self.assertEqual(len(objects("flow_counter")), before)
+
+    def test_a_bound_qp_has_its_own(self):
+        if not self.require_packet_counters():
+            return
+        (bound, to_bound), (_, to_other) = self.pair(), self.pair()
+        self.enable(PACKET_COUNTERS)
+
+        def counts(writes):
+            values = writes, writes * ACK, writes, writes * WRITE
+            return dict(zip(PACKET_COUNTERS.split(","), values), rx_write_requests=writes)
+
+        with self.predicting(hw_counters) as change:
+            bind(bound)
+            for client in [to_bound] * 3 + [to_other] * 10:
+                client.write(1)
+            counter = bound_sets()[qps(bound)]
+            self.assertEqual({name: counter[name] for name in counts(3)}, counts(3))
+            change.add(FAR, **counts(13))
+        with self.predicting(hw_counters) as change:
+            unbind(bound, counter["cntn"])
+            to_bound.write(1)
+            change.add(FAR, **counts(1))

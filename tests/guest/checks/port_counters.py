@@ -1,0 +1,174 @@
+"""The vport's and the port's counters, moved by predicted amounts."""
+
+import subprocess
+
+import pyverbs.enums as e
+from accounting import (
+    ACK, EXPERIMENTAL_ETHERTYPE, FCS, ROCE_HEADERS, SIZE_BINS, CounterTest, ethtool, everything, frame, moved,
+    quieten, send_frames,
+)
+from pyverbs.addr import AH, GID, AHAttr, GlobalRoute
+from pyverbs.qp import QP, QPAttr, QPInitAttr
+from pyverbs.wr import SendWR
+from support import FAR, NEAR, converse, faults, run, wait_for
+from verbs import Endpoint, connected
+
+WRITE = ROCE_HEADERS + 16 + 64
+ALL_HOSTS = bytes.fromhex("01005e000001")
+UNJOINED_GROUP = bytes.fromhex("01005e010203")
+
+
+def setUpModule():
+    quieten()
+
+
+def wait_for_port(state):
+    wait_for(lambda: state in (NEAR.port / "state").read_text(), f"the port to be {state}")
+
+
+class Ethernet(CounterTest):
+    def test_each_size_bin_at_both_its_ends(self):
+        lengths = [top - FCS + more for top in SIZE_BINS[:-1] for more in (0, 1)] + [9014]
+        with self.predicting() as change:
+            send_frames(frame(length) for length in lengths)
+            for length in lengths:
+                change.crossed(FAR, length)
+
+    def test_each_priority(self):
+        with self.predicting() as change:
+            for priority in range(8):
+                send_frames([frame(100 + priority, priority=priority)] * (priority + 1))
+                for _ in range(priority + 1):
+                    change.crossed(FAR, 100 + priority, priority=priority)
+
+    def test_multicast_and_broadcast(self):
+        with self.predicting() as change:
+            send_frames([frame(100, b"\xff" * 6), frame(200, ALL_HOSTS), frame(300, UNJOINED_GROUP)])
+            change.crossed(FAR, 100, "broadcast")
+            change.crossed(FAR, 200, "multicast")
+            change.crossed(FAR, 300, "multicast")
+            change.add(NEAR, rx_steer_missed_packets=1)
+
+    def test_damaged_frames(self):
+        with faults("packet card=0 do=damage"), self.predicting() as change:
+            send_frames([frame(100)] * 3)
+            for _ in range(3):
+                change.sent(FAR, 100)
+            change.add(NEAR, rx_crc_errors_phy=3, rx_symbol_err_phy=3, rx_pcs_symbol_err_phy=3)
+            change.add(NEAR, symbol_error=3, port_rcv_errors=3)
+
+    def test_frames_longer_than_the_mtu(self):
+        run(f"ip link set {NEAR.netdev} mtu 1500")
+        self.addCleanup(run, f"ip link set {NEAR.netdev} mtu 9000")
+        _, client = self.enterContext(connected(FAR, NEAR, timeout=0))
+        with self.predicting() as change:
+            send_frames([frame(2000)])
+            change.sent(FAR, 2000)
+            change.add(NEAR, rx_oversize_pkts_phy=1)
+            client.post(e.IBV_WR_RDMA_WRITE, [(0, 4096)])
+            change.vport(NEAR, "tx", ROCE_HEADERS + 16 + 4096, rdma=True)
+            change.add(NEAR, tx_errors_phy=1)
+
+    def test_sending_with_the_cable_pulled(self):
+        _, client = self.enterContext(connected(FAR, NEAR, timeout=0))
+        self.addCleanup(quieten)
+        self.addCleanup(wait_for_port, "ACTIVE")
+        self.addCleanup(run, "cxemu ctl link up")
+        with self.predicting() as change:
+            run("cxemu ctl link down")
+            client.post(e.IBV_WR_RDMA_WRITE, [(0, 64)])
+            change.vport(NEAR, "tx", WRITE, rdma=True)
+            change.add(NEAR, tx_discards_phy=1, port_xmit_discards=1)
+            change.add(NEAR, link_down_events_phy=1, link_downed=1)
+
+    def test_an_interface_that_is_down_while_its_link_stays_up(self):
+        with faults("cmd reg=PAOS op_mod=0 do=fail"):
+            run(f"ip link set {NEAR.netdev} down")
+        self.addCleanup(run, "cxemu-setup")
+        self.addCleanup(quieten)
+        with self.predicting() as change:
+            send_frames([frame(100, b"\xff" * 6)] * 2)
+            for _ in range(2):
+                change.crossed(FAR, 100, "broadcast")
+            change.add(NEAR, rx_if_down_packets=2)
+
+    def test_frames_that_come_faster_than_the_ring_is_refilled(self):
+        count = 500
+        run(f"ethtool -G {NEAR.netdev} rx 64")
+        self.addCleanup(run, f"ethtool -G {NEAR.netdev} rx 1024")
+        sender = Endpoint(FAR)
+        self.addCleanup(sender.context.close)
+        sender.mr.write(frame(100), 100)
+        init = QPInitAttr(e.IBV_QPT_RAW_PACKET, scq=sender.cq, rcq=sender.cq)
+        init.cap.max_send_wr = count
+        qp = QP(sender.pd, init, QPAttr(port_num=1))
+        chain = None
+        for _ in range(count):
+            chain = SendWR(num_sge=1, sg=sender.sges([(0, 100)]), send_flags=0, next_wr=chain)
+            self.addCleanup(id, chain)
+        before = ethtool(NEAR)
+        qp.post_send(chain)
+
+        def changes():
+            after = ethtool(NEAR)
+            return [after[name] - before[name] for name in ("rx_packets", "rx_out_of_buffer")]
+
+        # Each frame either reaches the driver or is counted here.
+        wait_for(lambda: sum(changes()) >= count, "the frames")
+        taken, dropped = changes()
+        self.assertEqual(dropped, count - taken)
+        self.assertGreater(dropped, 0)
+        moved.add("rx_out_of_buffer")
+
+    def test_ibv_read_counters_on_a_flow(self):
+        run("tcc -o /run/count_flow count_flow.c -libverbs")
+        command = ["/run/count_flow", NEAR.device, str(EXPERIMENTAL_ETHERTYPE)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, **pipes) as program:
+            self.assertEqual(program.stdout.readline(), "ready\n")
+            with self.predicting() as change:
+                other_ethertype = frame(150)[:13] + b"\xb6" + frame(150)[14:]
+                send_frames([frame(100), other_ethertype, frame(200), frame(1000)])
+                for length in 100, 150, 200, 1000:
+                    change.crossed(FAR, length)
+                change.add(NEAR, rx_oversize_pkts_buffer=1)
+            output, _ = program.communicate("\n")
+        self.assertEqual(output, f"3 packets, {1300 + 3 * FCS} bytes; received 100 200\n")
+
+
+class Rdma(CounterTest):
+    def test_5000_writes_of_64_kib(self):
+        tool = "ib_write_bw -F -n 5000 -s 65536 -m 4096"
+        before = everything(NEAR), everything(FAR)
+        converse(FAR.inside(f"{tool} -d {FAR.device}"), f"{tool} -d {NEAR.device} {FAR.address}")
+        for card, old, verb in zip((NEAR, FAR), before, ("xmit", "rcv")):
+            new = everything(card)
+            names = f"port_{verb}_packets", f"port_{verb}_data"
+            self.assertEqual([new[name] - old[name] for name in names], [80_000, 83_100_000])
+
+    def test_loopback_moves_the_vport_and_not_the_port(self):
+        with connected(NEAR, NEAR) as (_, client), self.predicting() as change:
+            client.write(1)
+            for length in WRITE, ACK:
+                change.vport(NEAR, "tx", length, rdma=True)
+                change.vport(NEAR, "rx", length, rdma=True)
+                change.add(NEAR, vport_loopback_packets=1, vport_loopback_bytes=length)
+            change.add(NEAR, rx_write_requests=1)
+
+    def test_multicast(self):
+        group = GID("0000:0000:0000:0000:0000:ffff:ef01:0203")
+        receiver, sender = Endpoint(NEAR), Endpoint(FAR)
+        for end in receiver, sender:
+            self.addCleanup(end.context.close)
+            end.qp = QP(end.pd, QPInitAttr(e.IBV_QPT_UD, scq=end.cq, rcq=end.cq), QPAttr(port_num=1))
+        receiver.qp.attach_mcast(group, 0)
+        self.addCleanup(receiver.qp.detach_mcast, group, 0)
+        receiver.post_receive([(0, 140)])
+        route = GlobalRoute(dgid=group, sgid_index=sender.gid_index)
+        address = AH(sender.pd, attr=AHAttr(port_num=1, is_global=1, gr=route))
+        request = SendWR(num_sge=1, sg=sender.sges([(0, 100)]))
+        request.set_wr_ud(address, 0xFFFFFF, 0)
+        with self.predicting() as change:
+            sender.qp.post_send(request)
+            self.assertEqual(receiver.completion().byte_len, 140)
+            change.crossed(FAR, ROCE_HEADERS + 8 + 100, "multicast", rdma=True)
