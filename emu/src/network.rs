@@ -106,8 +106,15 @@ impl Stations {
         if effects.dropped {
             return;
         }
-        if let (true, Packet::Roce(train)) = (effects.marked, &mut frame) {
-            train.header.route.traffic_class |= ecn::MARKED;
+        if effects.damaged {
+            if hop.wire && hop.site.direction == Direction::Rx {
+                self.function(hop.site.function).receive_damaged();
+            }
+            return;
+        }
+        if let Packet::Roce(train) = &mut frame {
+            train.header.route.traffic_class |= if effects.marked { ecn::MARKED } else { 0 };
+            train.header.corrupt |= effects.corrupted;
         }
         // Copying cannot fail: the sender checked the payload against the memory that it holds.
         for _ in 0..=effects.extra_copies {

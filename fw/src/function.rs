@@ -210,6 +210,11 @@ impl Function {
         }
     }
 
+    /// Takes a frame whose FCS is wrong.
+    pub fn receive_damaged(&mut self) {
+        self.path.port.receive_damaged(&mut self.path.counters);
+    }
+
     /// When the function next has something to do: by `now` if it has work.
     pub fn next_deadline(&self, now: Time) -> Time {
         match self.config.bus_master() {

@@ -169,6 +169,14 @@ impl Port {
         false
     }
 
+    /// Counts a frame from the cable whose FCS is wrong.
+    pub fn receive_damaged(&mut self, counters: &mut Counters) {
+        match self.up {
+            true => counters.add(Counter::RxCrcErrorsPhy, 1),
+            false => self.missed_while_down += 1,
+        }
+    }
+
     fn obey(&mut self, now: Time, pause: Pause, counters: &mut Counters) {
         let mut obeyed = 0;
         let mut hold = |index: usize, priorities, time: Quanta| {

@@ -229,6 +229,8 @@ pub struct RoceHeader {
     pub solicited: bool,
     /// The SRQ that an XRC request names.
     pub xrc_srq: Srqn,
+    /// Whether the packet was changed on its way, so that its ICRC no longer fits.
+    pub corrupt: bool,
 }
 
 impl RoceHeader {

@@ -293,7 +293,7 @@ proptest! {
             let (destination, psn) = (Qpn(qpn), Psn::new(psn));
             let mut header = RoceHeader {
                 route, transport, operation, destination, psn, ack_request, solicited,
-                xrc_srq: Srqn(0),
+                xrc_srq: Srqn(0), corrupt: false,
             };
             if transport == Transport::Xrc && !header.is_response() {
                 header.xrc_srq = Srqn(srqn);

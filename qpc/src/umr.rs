@@ -43,7 +43,8 @@ impl Umr {
         let old = path.keys.table().get(index).ok_or(Failure::BAD_BIND)?.context;
         let new = self.applied_to(old);
         let refused = !old.umr_en()
-            || !(user.is_in(old.pd()) && user.is_in(new.pd()))
+            || !user.is_in(old.pd())
+            || !user.is_in(new.pd())
             || (control.fail_if_free() && old.free())
             || (control.fail_unless_free() && !old.free())
             || (control.check_qpn() && old.qpn() != user.qpn)

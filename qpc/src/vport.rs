@@ -1,7 +1,8 @@
 //! Between the queues and the wire: steering, loopback, and the vport's and port's counters.
 
+use cxemu_counters::Counter;
 use cxemu_ifc::{FlowTableType, Qpn};
-use cxemu_net::{Packet, Time, Train};
+use cxemu_net::{Packet, Time, Train, Transport};
 use cxemu_steering::Verdict;
 
 use crate::{DataPath, Outgoing, QueueKind};
@@ -65,6 +66,9 @@ impl DataPath {
             }
             Packet::Roce(ref train) if self.addresses.accepts(&train.header.route) => {
                 self.counters.vport_received(packet.frames());
+                if train.header.corrupt {
+                    return self.counters.add(Counter::RxIcrcEncapsulated, train.count.into());
+                }
                 let table = FlowTableType::RDMA_RX;
                 match self.steering.steer(table, &packet, Qpn(0), &mut self.counters) {
                     Verdict::Drop => {}
@@ -79,8 +83,7 @@ impl DataPath {
     fn receive_roce(&mut self, train: &Train<'_>, origin: Origin) {
         let route = &train.header.route;
         if route.is_marked() {
-            let marked = cxemu_counters::Counter::NpEcnMarkedRocePackets;
-            self.counters.add(marked, train.count.into());
+            self.counters.add(Counter::NpEcnMarkedRocePackets, train.count.into());
         }
         let group = route.destination;
         match train.header.destination {
@@ -100,10 +103,15 @@ impl DataPath {
 
     #[inline]
     fn deliver(&mut self, qpn: Qpn, train: &Train<'_>, origin: Origin) {
-        self.with_queue(qpn, |queue, path| {
-            if let QueueKind::Qp(qp) = queue {
+        let taken = self.with_queue(qpn, |queue, path| match queue {
+            QueueKind::Qp(qp) if qp.is_receiving() => {
                 qp.receive(path, train, origin);
+                true
             }
+            _ => false,
         });
+        if taken != Some(true) && train.header.transport == Transport::Cnp {
+            self.counters.add(Counter::RpCnpIgnored, 1);
+        }
     }
 }

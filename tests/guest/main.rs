@@ -1,15 +1,18 @@
 //! The stock drivers and tools in real guests. Each test is one boot, which runs some of the
 //! Python modules in `checks/`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
+
+use cxemu_counters::table::{Trigger, entries};
 
 /// A guest and its cards keep two cores busy, so guests take turns.
 static MACHINE: Mutex<()> = Mutex::new(());
 
 /// Runs `python3 ARGUMENTS` in a guest. Its status also tells of a kernel oops or `WARN`.
-fn python(kernel: &str, options: &[&str], arguments: &[&str]) {
+fn python(kernel: &str, options: &[&str], arguments: &[&str]) -> String {
     let _turn = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
     let output = Command::new(env!("CARGO_BIN_EXE_cxemu"))
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/guest/checks"))
@@ -20,12 +23,14 @@ fn python(kernel: &str, options: &[&str], arguments: &[&str]) {
         .stdin(Stdio::null())
         .output()
         .unwrap();
-    print!("{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    print!("{text}");
     assert_eq!(output.status.code(), Some(0));
+    text
 }
 
-fn checks(kernel: &str, options: &[&str], modules: &[&str]) {
-    python(kernel, options, &[&["-m", "unittest", "--verbose", "--durations=5"], modules].concat());
+fn checks(kernel: &str, options: &[&str], modules: &[&str]) -> String {
+    python(kernel, options, &[&["-m", "unittest", "--verbose", "--durations=5"], modules].concat())
 }
 
 macro_rules! on_both_kernels {
@@ -43,7 +48,7 @@ macro_rules! on_both_kernels {
     };
 }
 
-on_both_kernels!(drivers_and_tools, pyverbs_suite);
+on_both_kernels!(drivers_and_tools, pyverbs_suite, counters, no_counter_sets);
 
 fn drivers_and_tools(kernel: &str) {
     // `reload` is last, since it also checks the log that the others leave.
@@ -53,4 +58,43 @@ fn drivers_and_tools(kernel: &str) {
 
 fn pyverbs_suite(kernel: &str) {
     python(kernel, &[], &["pyverbs_suite.py"]);
+}
+
+fn counters(kernel: &str) {
+    let packages = ["prometheus-node-exporter", "tcc", "libc6-dev", "libibverbs-dev"];
+    let packages = packages.map(|name| ["--package", name]);
+    let options = [&["--cards", "2"], packages.as_flattened()].concat();
+    let output =
+        checks(kernel, &options, &["q_counters", "binding", "port_counters", "monitoring"]);
+    let names = |label| -> BTreeSet<&str> {
+        output.lines().find_map(|line| line.strip_prefix(label)).unwrap().split(' ').collect()
+    };
+    let (listed, moved) = (names("listed: "), names("moved: "));
+
+    let newer_than_stable =
+        |name: &str| name.starts_with("rdma_") || name == "total_success_recovery_phy";
+    let entries =
+        entries().iter().filter(|entry| kernel == "latest" || !newer_than_stable(&entry.name));
+    let (mut unlisted, mut unmoved) = (Vec::new(), Vec::new());
+    for entry in entries {
+        let name = entry.name.as_str();
+        // The driver lists a priority's pause counters only while it has PFC on.
+        if !listed.contains(name)
+            && !moved.contains(name)
+            && !(name.contains("_prio") && name.contains("_pause"))
+        {
+            unlisted.push(name);
+        }
+        // No program in a guest can send these frames, so the port's own tests move their counters.
+        if matches!(entry.row.trigger, Trigger::By(how) if !how.contains("`Function::receive`"))
+            && !moved.contains(name)
+        {
+            unmoved.push(name);
+        }
+    }
+    assert_eq!((unlisted, unmoved), (vec![], vec![]));
+}
+
+fn no_counter_sets(kernel: &str) {
+    checks(kernel, &["--scenario", "no_counter_sets.toml"], &["no_counter_sets"]);
 }

@@ -34,7 +34,7 @@ pub(super) const QUEUES: Section = Section {
             By("Send frames faster than the driver refills its ring"), [K, F];
         "rx_if_down_packets" = out_of_buffer(SetRole::DropQueue),
             "A frame dropped because the interface was down",
-            By("Send to an interface that is down while its link is up"), [K];
+            By("Take the interface down under `cmd reg=PAOS op_mod=0 do=fail`, and send to it"), [K];
         "rx_steer_missed_packets" = field(Reply::VnicEnv, "vport_env.nic_receive_steering_discard",
                 |c, _| c.events(RxSteerMissedPackets)),
             "A frame that matched no flow table entry",

@@ -12,8 +12,9 @@ const PING_GROUP: Trigger = By("`ping ff02::1%eth0`");
 const PING_ALL: Trigger = By("`ping -b 192.0.2.255`");
 const PING_SIZE: Trigger = By("`ping -s` with a size 46 bytes less");
 const ON_PRIORITY: Trigger = By("Send to the other card with this VLAN priority");
-const DAMAGE: Trigger = By("Damage a frame on the cable");
-const PAUSE: Trigger = By("Have the link partner send a pause frame");
+const DAMAGE: Trigger = By("`packet do=damage`");
+const PAUSE: Trigger =
+    By("Overfill a link that has PFC, or give `Function::receive` a pause frame");
 const NO_BUFFER: Trigger =
     Never("The card takes each frame as it arrives, so its buffer never fills");
 const NO_BIT_ERRORS: Trigger = Never("The link has no lanes or FEC: a frame is whole or damaged");
@@ -118,7 +119,7 @@ pub(super) const PHYSICAL: Section = Section {
         "rx_undersize_pkts_phy" = rmon("ether_stats_undersize_pkts",
                 |c, _| c.events(RxUndersizePktsPhy)),
             "A frame dropped for being under 64 bytes",
-            By("Have the link partner send one"), [K];
+            By("Give one to `Function::receive`; the switch sends none"), [K];
         "rx_fragments_phy" = rmon("ether_stats_fragments", ZERO),
             "A frame under 64 bytes with a bad FCS",
             DAMAGE_IS_CRC, [K];
@@ -135,7 +136,7 @@ pub(super) const PHYSICAL: Section = Section {
         "rx_unsupported_op_phy" = ieee("a_unsupported_opcodes_received",
                 |c, _| c.events(RxUnsupportedOpPhy)),
             "A MAC control frame that is no pause frame",
-            By("Have the link partner send one"), [K];
+            By("Give one to `Function::receive`; the switch sends none"), [K];
         "tx_pause_ctrl_phy" = ieee("a_pause_mac_ctrl_frames_transmitted", ZERO),
             "A pause frame sent",
             NO_BUFFER, [K, E];

@@ -13,7 +13,7 @@ const LOST_PACKET: Trigger = By("Drop a middle packet of a WRITE");
 const ECN_MARK: Trigger = By("Mark RC packets with `do=ecn`");
 const RDMA_TRAFFIC: Trigger = By("Any RDMA traffic");
 const UD_MULTICAST: Trigger = By("UD SEND to a multicast group");
-const DAMAGE: Trigger = By("Damage a frame on the cable");
+const DAMAGE: Trigger = By("`packet do=damage`");
 const INFINIBAND_ONLY: Trigger = Never("An Ethernet link has no such condition");
 const NO_SLOW_RESTART: Trigger = Never("Real cards left it at 0 in every trial");
 
@@ -127,7 +127,7 @@ pub(super) const CONGESTION: Section = Section {
         "rp_cnp_ignored" = field(Reply::Congestion, "rp_cnp_ignored",
                 |c, _| c.events(RpCnpIgnored)),
             "A CNP that is not acted on",
-            By("Send a CNP to a QP that does not exist"), [V, Inferred];
+            By("Delay a CNP until its QP has failed or gone"), [V, Inferred];
         "rp_cnp_handled" = field(Reply::Congestion, "rp_cnp_handled",
                 |c, _| c.events(RpCnpHandled)),
             "A CNP that lowers a QP's rate, those of `roce_slow_restart_cnps` included",
@@ -143,7 +143,7 @@ pub(super) const CONGESTION: Section = Section {
         "rx_icrc_encapsulated" = port_field(Group::ETHERNET_EXTENDED, "rx_icrc_encapsulated",
                 |c, _| c.events(RxIcrcEncapsulated)),
             "A RoCE packet with a bad ICRC",
-            By("Change a RoCE packet on its way, leaving its FCS good"), [V, L];
+            By("`packet do=corrupt`"), [V, L];
     },
 };
 

@@ -8,7 +8,8 @@ use cxemu_net::{Packet, Psn, Transport};
 use super::words::{RuleError, Words};
 
 const KEYS: &[&str] = &["dir", "kind", "qp", "opcode", "psn", "do", "ms", "us"];
-const NEEDS_ACTION: &str = "`do=` with drop, ecn, duplicate, delay or reorder";
+const NEEDS_ACTION: &str = "`do=` with drop, ecn, corrupt, damage, duplicate, delay or reorder";
+const ROCE_ONLY: &str = "`qp=`, `opcode=`, `psn=`, `do=ecn` and `do=corrupt` are for RoCE only";
 const MAX_24_BITS: u64 = 0xff_ffff;
 
 /// How long a reordered packet waits for another to overtake it.
@@ -68,6 +69,8 @@ const OPCODES: &[(&str, OpcodeMatch)] = {
 enum Action {
     Drop,
     Ecn,
+    Corrupt,
+    Damage,
     Duplicate,
     Delay(Duration),
     Reorder(Duration),
@@ -78,6 +81,10 @@ enum Action {
 pub(crate) struct PacketEffects {
     pub dropped: bool,
     pub marked: bool,
+    /// Its ICRC is wrong.
+    pub corrupted: bool,
+    /// Its FCS is wrong.
+    pub damaged: bool,
     pub extra_copies: u32,
     pub delay: Duration,
     /// How long it waits to be overtaken.
@@ -105,20 +112,24 @@ impl PacketRule {
         let direction = words.take("dir").map(|word| word.name("direction", DIRECTIONS));
         let opcode =
             words.take("opcode").map(|word| word.code("opcode", OPCODES, 0xff, OpcodeMatch::Exact));
+        let action = Action::parse(words)?;
+        // A switch drops a damaged frame, so only damage on the last cable reaches a card.
+        let usual_direction = if action == Action::Damage { Direction::Rx } else { Direction::Tx };
         let mut rule = Self {
-            direction: direction.transpose()?.unwrap_or(Direction::Tx),
+            direction: direction.transpose()?.unwrap_or(usual_direction),
             kind: None,
             qp: words.number("qp", 0..=MAX_24_BITS)?.map(Qpn),
             opcode: opcode.transpose()?,
             psn: words.number("psn", 0..=MAX_24_BITS)?.map(Psn::new),
-            action: Action::parse(words)?,
+            action,
         };
         let names_header = rule.qp.is_some() || rule.opcode.is_some() || rule.psn.is_some();
-        rule.kind = (names_header || rule.action == Action::Ecn).then_some(Kind::Roce);
+        rule.kind =
+            (names_header || matches!(action, Action::Ecn | Action::Corrupt)).then_some(Kind::Roce);
         if let Some(word) = words.take("kind") {
             let kind = word.name("kind", KINDS)?;
             if *rule.kind.get_or_insert(kind) != kind {
-                return Err(word.error("`qp=`, `opcode=`, `psn=` and `do=ecn` are for RoCE only"));
+                return Err(word.error(ROCE_ONLY));
             }
         }
         Ok(rule)
@@ -151,6 +162,8 @@ impl PacketRule {
         match self.action {
             Action::Drop => effects.dropped = true,
             Action::Ecn => effects.marked = true,
+            Action::Corrupt => effects.corrupted = true,
+            Action::Damage => effects.damaged = true,
             Action::Duplicate => effects.extra_copies += 1,
             Action::Delay(delay) => effects.delay += delay,
             Action::Reorder(patience) => effects.reorder = Some(patience),
@@ -164,6 +177,8 @@ impl Action {
         const ACTIONS: &[(&str, Parser)] = &[
             ("drop", |_| Ok(Action::Drop)),
             ("ecn", |_| Ok(Action::Ecn)),
+            ("corrupt", |_| Ok(Action::Corrupt)),
+            ("damage", |_| Ok(Action::Damage)),
             ("duplicate", |_| Ok(Action::Duplicate)),
             ("delay", |words| words.required_duration().map(Action::Delay)),
             ("reorder", |words| Ok(Action::Reorder(words.duration()?.unwrap_or(REORDER_PATIENCE)))),

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use cxemu_ifc::{MemoryKey, Qpn, Srqn};
 use etherparse::{Ipv4HeaderSlice, Ipv6HeaderSlice, UdpHeader};
 
-use super::{BTH_LEN, DEFAULT_PARTITION, icrc, ip_len, opcode};
+use super::{BTH_LEN, icrc, ip_len, opcode};
 use crate::headers::{ETHERNET_LEN, Headers, L3, L4, be16, vlan_tci};
 use crate::{
     Acknowledgement, Atomic, Operation, Packet, Payload, Position, Psn, ROCE_PORT, Remote,
@@ -110,7 +110,7 @@ impl<'a> Reader<'a> {
             return Err(Invalid::Version);
         }
         // The port is a full member, so a limited one may talk to it.
-        if partition | 0x8000 != DEFAULT_PARTITION {
+        if partition | 0x8000 != crate::DEFAULT_P_KEY {
             return Err(Invalid::Partition(partition));
         }
         let (transport, code) = opcode::split(opcode).ok_or(Invalid::Opcode(opcode))?;
@@ -132,6 +132,7 @@ impl<'a> Reader<'a> {
             ack_request: ack_flags & 0x80 != 0,
             solicited: flags & 0x80 != 0,
             xrc_srq,
+            corrupt: false,
         };
         Ok(Train { header, count: 1, payload: Payload::Bytes(payload) })
     }

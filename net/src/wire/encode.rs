@@ -3,7 +3,7 @@
 use cxemu_pcie::DmaError;
 use etherparse::{IpNumber, UdpHeader};
 
-use super::{DEFAULT_PARTITION, IPV4_LEN, IPV6_LEN, icrc, ip_len};
+use super::{IPV4_LEN, IPV6_LEN, icrc, ip_len};
 use crate::headers::{L3, MIN_FRAME_LEN, ether_type, set_be16};
 use crate::{
     Acknowledgement, Atomic, Operation, Packet, Position, ROCE_PORT, Remote, RoceHeader, Trailer,
@@ -63,7 +63,8 @@ impl Encoder {
         self.extended_headers(header.operation);
         payload.append_to(&mut self.frame)?;
         self.frame.resize(self.frame.len() + padding, 0);
-        self.frame.extend(icrc(l3, &self.frame[ip..]));
+        let sum = icrc(l3, &self.frame[ip..]);
+        self.frame.extend(if header.corrupt { sum.map(|byte| !byte) } else { sum });
         self.frame.resize(self.frame.len().max(MIN_FRAME_LEN), 0);
         Ok(())
     }
@@ -73,7 +74,7 @@ impl Encoder {
         let is_cnp = header.transport == Transport::Cnp;
         let flags = u8::from(header.solicited) << 7 | u8::from(!is_cnp) << 6 | padding << 4;
         self.frame.extend([header.opcode(), flags]);
-        self.halves([DEFAULT_PARTITION]);
+        self.halves([crate::DEFAULT_P_KEY]);
         self.tagged(u8::from(is_cnp) << 6, header.destination.0);
         self.tagged(u8::from(header.ack_request) << 7, header.psn.number());
     }

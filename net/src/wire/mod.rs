@@ -17,8 +17,6 @@ const IPV4_LEN: usize = 20;
 const IPV6_LEN: usize = 40;
 const BTH_LEN: usize = 12;
 const ICRC_LEN: usize = 4;
-/// The only partition of a RoCE port, with the bit of full membership.
-const DEFAULT_PARTITION: u16 = 0xffff;
 
 fn ip_len(l3: L3) -> usize {
     match l3 {

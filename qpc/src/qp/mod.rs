@@ -124,6 +124,7 @@ impl Qp {
             ack_request: false,
             solicited: false,
             xrc_srq: Srqn(0),
+            corrupt: false,
         }
     }
 
@@ -163,12 +164,15 @@ impl Qp {
         }
     }
 
+    /// Whether the QP is in a state that takes packets.
+    #[inline]
+    pub(crate) fn is_receiving(&self) -> bool {
+        matches!(self.state(), QpState::RTR | QpState::RTS | QpState::SQ_ERROR)
+    }
+
     #[inline]
     pub(crate) fn receive(&mut self, path: &mut DataPath, train: &Train<'_>, origin: Origin) {
         let header = &train.header;
-        if !matches!(self.state(), QpState::RTR | QpState::RTS | QpState::SQ_ERROR) {
-            return;
-        }
         if header.transport == Transport::Cnp {
             return self.slow_down(path);
         }

@@ -30,7 +30,11 @@ def ethtool(card):
 
 
 def hw_counters(card):
-    return {name: value for name, value in card.counters().items() if name not in ("ifname", "port", "ifindex")}
+    return {
+        name: value
+        for name, value in card.counters().items()
+        if name not in ("ifname", "port", "ifindex")
+    }
 
 
 def everything(card):
@@ -95,7 +99,9 @@ class Prediction:
         if cast != "unicast":
             changes[f"{way}_{cast}_phy"] += 1
         if way == "rx":
-            below, top = next(pair for pair in zip([63, *SIZE_BINS], SIZE_BINS) if length <= pair[1])
+            below, top = next(
+                pair for pair in zip([63, *SIZE_BINS], SIZE_BINS) if length <= pair[1]
+            )
             changes["rx_64_bytes_phy" if top == 64 else f"rx_{below + 1}_to_{top}_bytes_phy"] += 1
 
     def sent(self, card, length, cast="unicast", rdma=False, priority=0):
@@ -128,7 +134,9 @@ class CounterTest(unittest.TestCase):
                 after = read(card)
                 for way, verb in ("tx", "xmit"), ("rx", "rcv"):
                     if (name := f"port_{verb}_data") in after:
-                        octets = (after[f"{way}_vport_rdma_{cast}cast_bytes"] for cast in ("uni", "multi"))
+                        octets = (
+                            after[f"{way}_vport_rdma_{cast}cast_bytes"] for cast in ("uni", "multi")
+                        )
                         expected[name] = sum(octets) // 4 - before[card][name]
                 names = after.keys() & (self.device_names | expected.keys())
                 changes.update({name: after[name] - before[card].get(name, 0) for name in names})

@@ -48,7 +48,9 @@ class Monitoring(unittest.TestCase):
         shown, held = everything(NEAR), device(NEAR)
         names = shown.keys() & held.keys()
         self.assertGreater(len(names), 150)
-        self.assertEqual({name: shown[name] for name in names}, {name: held[name] for name in names})
+        self.assertEqual(
+            {name: shown[name] for name in names}, {name: held[name] for name in names}
+        )
 
     def test_prometheus_node_exporter(self):
         with started(EXPORTER) as exporter:
@@ -67,7 +69,12 @@ class Monitoring(unittest.TestCase):
             self.assertEqual(infiniband[metric], held[name] * factor, metric)
 
         ethtool = metrics(page, "node_ethtool_", f'device="{NEAR.netdev}"')
-        spelt_out = {re.sub("^tx_", "transmitted_", re.sub("^rx_", "received_", name)): value for name, value in held.items()}
+        spelt_out = {
+            re.sub("^tx_", "transmitted_", re.sub("^rx_", "received_", name)): value
+            for name, value in held.items()
+        }
         names = ethtool.keys() & spelt_out.keys()
         self.assertGreater(len(names), 100)
-        self.assertEqual({name: ethtool[name] for name in names}, {name: spelt_out[name] for name in names})
+        self.assertEqual(
+            {name: ethtool[name] for name in names}, {name: spelt_out[name] for name in names}
+        )

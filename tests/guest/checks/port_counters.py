@@ -4,8 +4,18 @@ import subprocess
 
 import pyverbs.enums as e
 from accounting import (
-    ACK, EXPERIMENTAL_ETHERTYPE, FCS, ROCE_HEADERS, SIZE_BINS, CounterTest, ethtool, everything, frame, moved,
-    quieten, send_frames,
+    ACK,
+    EXPERIMENTAL_ETHERTYPE,
+    FCS,
+    ROCE_HEADERS,
+    SIZE_BINS,
+    CounterTest,
+    ethtool,
+    everything,
+    frame,
+    moved,
+    quieten,
+    send_frames,
 )
 from pyverbs.addr import AH, GID, AHAttr, GlobalRoute
 from pyverbs.qp import QP, QPAttr, QPInitAttr
@@ -43,7 +53,9 @@ class Ethernet(CounterTest):
 
     def test_multicast_and_broadcast(self):
         with self.predicting() as change:
-            send_frames([frame(100, b"\xff" * 6), frame(200, ALL_HOSTS), frame(300, UNJOINED_GROUP)])
+            send_frames(
+                [frame(100, b"\xff" * 6), frame(200, ALL_HOSTS), frame(300, UNJOINED_GROUP)]
+            )
             change.crossed(FAR, 100, "broadcast")
             change.crossed(FAR, 200, "multicast")
             change.crossed(FAR, 300, "multicast")
@@ -64,7 +76,7 @@ class Ethernet(CounterTest):
         with self.predicting() as change:
             send_frames([frame(2000)])
             change.sent(FAR, 2000)
-            change.add(NEAR, rx_oversize_pkts_phy=1)
+            change.add(NEAR, rx_oversize_pkts_phy=1, port_rcv_errors=1)
             client.post(e.IBV_WR_RDMA_WRITE, [(0, 4096)])
             change.vport(NEAR, "tx", ROCE_HEADERS + 16 + 4096, rdma=True)
             change.add(NEAR, tx_errors_phy=1)
@@ -160,7 +172,9 @@ class Rdma(CounterTest):
         receiver, sender = Endpoint(NEAR), Endpoint(FAR)
         for end in receiver, sender:
             self.addCleanup(end.context.close)
-            end.qp = QP(end.pd, QPInitAttr(e.IBV_QPT_UD, scq=end.cq, rcq=end.cq), QPAttr(port_num=1))
+            end.qp = QP(
+                end.pd, QPInitAttr(e.IBV_QPT_UD, scq=end.cq, rcq=end.cq), QPAttr(port_num=1)
+            )
         receiver.qp.attach_mcast(group, 0)
         self.addCleanup(receiver.qp.detach_mcast, group, 0)
         receiver.post_receive([(0, 140)])

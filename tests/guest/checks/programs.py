@@ -7,7 +7,15 @@ from support import PLACES, converse, listens_on_rdma_cm, run, started, wait_for
 
 class Programs(unittest.TestCase):
     def test_pingpong(self):
-        variants = ["rc -c", "rc -c -e", "rc -c -N -t", "uc -c", "ud -c", "srq -c -q 4 -r 50", "xsrq"]
+        variants = [
+            "rc -c",
+            "rc -c -e",
+            "rc -c -N -t",
+            "uc -c",
+            "ud -c",
+            "srq -c -q 4 -r 50",
+            "xsrq",
+        ]
         for place, (server, client) in PLACES.items():
             for variant in variants:
                 kind, _, options = variant.partition(" ")

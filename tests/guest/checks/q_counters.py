@@ -36,7 +36,9 @@ class QCounters(CounterTest):
             for _ in range(7):
                 self.request(e.IBV_WR_RDMA_READ, THREE_PACKETS)
             for _ in range(3):
-                add = SendWR(opcode=e.IBV_WR_ATOMIC_FETCH_AND_ADD, num_sge=1, sg=self.client.sges([(0, 8)]))
+                add = SendWR(
+                    opcode=e.IBV_WR_ATOMIC_FETCH_AND_ADD, num_sge=1, sg=self.client.sges([(0, 8)])
+                )
                 add.set_wr_atomic(self.server.mr.rkey, self.server.mr.buf, 1)
                 self.client.qp.post_send(add)
                 self.client.completion()
