@@ -27,7 +27,6 @@ class Probe(unittest.TestCase):
             "max_mr_size": 0xFFFFFFFFFFFFFFFF,
             "page_size_cap": 0xFFFFFFFFFFFFF000,
             "max_qp": 131072,
-            "max_qp_wr": 32768,
             "max_sge": 30,
             "max_sge_rd": 30,
             "max_cq": 16777216,
@@ -50,6 +49,8 @@ class Probe(unittest.TestCase):
         with Context(name=NEAR.device) as context:
             device, port = context.query_device(), context.query_port(1)
         self.assertEqual({name: getattr(device, name) for name in published}, published)
+        # Later kernels divide the 32768 blocks of a send queue among WQEs of four blocks.
+        self.assertIn(device.max_qp_wr, (32768, 8192))
         self.assertEqual((port.max_msg_sz, port.gid_tbl_len), (1 << 30, 255))
 
     def test_qp_1_is_listed_from_the_devices_answer(self):
