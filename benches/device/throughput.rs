@@ -9,14 +9,23 @@ use cxemu_ifc::ServiceType;
 
 use crate::stream::{BATCH, cards, measure, size_name, stream, touched_region};
 
+const PAGE: usize = 4096;
+
+/// `len` bytes on a page boundary, as the card's are. Some other offsets slow a copy tenfold.
+fn aligned(bytes: &mut [u8], len: usize) -> &mut [u8] {
+    let start = bytes.as_ptr().align_offset(PAGE);
+    &mut bytes[start..start + len]
+}
+
 /// Large WRITEs beside a copy of as many bytes, in the cache and out of it.
 pub fn beside_memcpy(criterion: &mut Criterion) -> Result<()> {
     for len in [64 << 10, 1 << 20, 256 << 20] {
         let mut group = criterion.benchmark_group(format!("throughput/{}", size_name(len)));
         group.throughput(Throughput::Bytes(len as u64)).sampling_mode(SamplingMode::Flat);
-        let (source, mut target) = (vec![1u8; len], vec![2u8; len]);
+        let (mut source, mut target) = (vec![1; len + PAGE], vec![2; len + PAGE]);
+        let (source, target) = (aligned(&mut source, len), aligned(&mut target, len));
         group.bench_function("memcpy", |bencher| {
-            bencher.iter(|| black_box(&mut target).copy_from_slice(black_box(&source)));
+            bencher.iter(|| black_box(&mut *target).copy_from_slice(black_box(source)));
         });
         for (name, paging) in
             [("write", Paging::Contiguous), ("write scattered", Paging::Scattered)]
