@@ -22,6 +22,9 @@ const MESSAGES_PER_ROUND: usize = 64;
 /// completion within this time, and a sleep this short would overshoot.
 const SPIN: Duration = Duration::from_micros(50);
 
+/// The least that the clock may advance in a round, so that endless work does not stop it.
+const SHORTEST_ROUND: Duration = Duration::from_micros(1);
+
 enum Message {
     /// The one access that is frequent: nothing is allocated, and nobody waits.
     BarWrite {
@@ -39,6 +42,9 @@ pub(crate) struct Engine {
     /// In the order of the ports.
     interrupts: Vec<Interrupts>,
     started: Instant,
+    throttled: bool,
+    /// The model's clock waits here for a late engine, so that throttled links keep their rate.
+    horizon: Time,
 }
 
 /// Reaches the engine from another thread. Messages take effect in the order sent.
@@ -98,7 +104,9 @@ impl Engine {
             };
             drop(refusal);
             let interrupts = emulator.functions().map(|_| Interrupts::default()).collect();
-            Self { emulator, interrupts, started: Instant::now() }.run(&queue, &own);
+            let (started, throttled) = (Instant::now(), scenario.link.rate_mbps().is_some());
+            Self { emulator, interrupts, started, throttled, horizon: Time::NEVER }
+                .run(&queue, &own);
         });
         let thread = thread.map_err(Error::Thread)?;
         refused.recv().map_or(Ok((handle, thread)), Err)
@@ -118,6 +126,9 @@ impl Engine {
     fn round(&mut self, queue: &Receiver<Message>, own: &Handle) -> ControlFlow<()> {
         let now = self.now();
         let deadline = self.emulator.step(now);
+        if self.throttled {
+            self.horizon = deadline.max(now + SHORTEST_ROUND);
+        }
         for (id, interrupts) in self.emulator.functions().zip(&mut self.interrupts) {
             interrupts.raise(self.emulator.function(id).take_interrupts());
         }
@@ -138,6 +149,9 @@ impl Engine {
 
     /// The next message, unless `deadline` comes first.
     fn wait(&mut self, queue: &Receiver<Message>, own: &Handle, deadline: Time) -> Option<Message> {
+        if self.now() >= deadline {
+            return None;
+        }
         let spin_until = deadline.min(self.now() + SPIN);
         while self.now() < spin_until {
             if let Ok(message) = queue.try_recv() {
@@ -160,7 +174,7 @@ impl Engine {
     }
 
     fn now(&self) -> Time {
-        Time(0) + self.started.elapsed()
+        self.horizon.min(Time(0) + self.started.elapsed())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cxemu_ifc::Qpn;
-use cxemu_net::{Packet, Psn, Transport};
+use cxemu_net::{Packet, Psn, Transport, wire};
 
 use super::words::{RuleError, Words};
 
@@ -35,35 +35,12 @@ enum OpcodeMatch {
     Exact(u8),
 }
 
-const OPCODES: &[(&str, OpcodeMatch)] = {
-    use OpcodeMatch::{Exact, Operation};
-    &[
-        ("SEND_FIRST", Operation(0x00)),
-        ("SEND_MIDDLE", Operation(0x01)),
-        ("SEND_LAST", Operation(0x02)),
-        ("SEND_LAST_WITH_IMMEDIATE", Operation(0x03)),
-        ("SEND_ONLY", Operation(0x04)),
-        ("SEND_ONLY_WITH_IMMEDIATE", Operation(0x05)),
-        ("RDMA_WRITE_FIRST", Operation(0x06)),
-        ("RDMA_WRITE_MIDDLE", Operation(0x07)),
-        ("RDMA_WRITE_LAST", Operation(0x08)),
-        ("RDMA_WRITE_LAST_WITH_IMMEDIATE", Operation(0x09)),
-        ("RDMA_WRITE_ONLY", Operation(0x0a)),
-        ("RDMA_WRITE_ONLY_WITH_IMMEDIATE", Operation(0x0b)),
-        ("RDMA_READ_REQUEST", Operation(0x0c)),
-        ("RDMA_READ_RESPONSE_FIRST", Operation(0x0d)),
-        ("RDMA_READ_RESPONSE_MIDDLE", Operation(0x0e)),
-        ("RDMA_READ_RESPONSE_LAST", Operation(0x0f)),
-        ("RDMA_READ_RESPONSE_ONLY", Operation(0x10)),
-        ("ACKNOWLEDGE", Operation(0x11)),
-        ("ATOMIC_ACKNOWLEDGE", Operation(0x12)),
-        ("COMPARE_SWAP", Operation(0x13)),
-        ("FETCH_ADD", Operation(0x14)),
-        ("SEND_LAST_WITH_INVALIDATE", Operation(0x16)),
-        ("SEND_ONLY_WITH_INVALIDATE", Operation(0x17)),
-        ("CNP", Exact(0x81)),
-    ]
-};
+fn opcode_names() -> Vec<(&'static str, OpcodeMatch)> {
+    // A CNP is the one operation whose code includes its transport.
+    let matching =
+        |code| if code <= 0x1f { OpcodeMatch::Operation(code) } else { OpcodeMatch::Exact(code) };
+    wire::OPERATION_NAMES.iter().map(|&(name, code)| (name, matching(code))).collect()
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Action {
@@ -110,8 +87,9 @@ impl PacketRule {
             return Err(word.error(unknown));
         }
         let direction = words.take("dir").map(|word| word.name("direction", DIRECTIONS));
-        let opcode =
-            words.take("opcode").map(|word| word.code("opcode", OPCODES, 0xff, OpcodeMatch::Exact));
+        let opcode = words
+            .take("opcode")
+            .map(|word| word.code("opcode", &opcode_names(), 0xff, OpcodeMatch::Exact));
         let action = Action::parse(words)?;
         // A switch drops a damaged frame, so only damage on the last cable reaches a card.
         let usual_direction = if action == Action::Damage { Direction::Rx } else { Direction::Tx };

@@ -154,14 +154,16 @@ class OptionalCounters(BindingTest):
         before = len(objects("flow_counter"))
         self.enable("rdma_tx_packets,rdma_tx_bytes")
         self.assertEqual(len(objects("flow_counter")), before + 1)
-        for _ in range(4):
-            client.write(1)
-        self.assertEqual(hw_counters(FAR)["rdma_tx_packets"], 4)
+        with self.predicting(hw_counters) as change:
+            for _ in range(4):
+                client.write(1)
+            change.add(FAR, rx_write_requests=4, rdma_tx_packets=4, rdma_tx_bytes=4 * ACK)
 
+        so_far = hw_counters(FAR)["rdma_tx_bytes"]
         self.enable("rdma_tx_bytes")
         client.write(1)
         self.assertNotIn("rdma_tx_packets", hw_counters(FAR))
-        self.assertEqual(hw_counters(FAR)["rdma_tx_bytes"], 5 * ACK)
+        self.assertEqual(hw_counters(FAR)["rdma_tx_bytes"], so_far + ACK)
         run(f"rdma statistic unset link {LINK} optional-counters")
         self.assertEqual(len(objects("flow_counter")), before)
 

@@ -47,7 +47,7 @@ static struct ibv_counters *count_ethertype(struct ibv_qp *qp, uint16_t ethertyp
 		struct ibv_flow_attr attr;
 		struct ibv_flow_spec_eth eth;
 		struct ibv_flow_spec_counter_action count;
-	} flow = {
+	} __attribute__((packed)) flow = {
 		.attr = { .size = sizeof(flow), .num_of_specs = 2, .port = 1 },
 		.eth = { .type = IBV_FLOW_SPEC_ETH, .size = sizeof(flow.eth) },
 		.count = { IBV_FLOW_SPEC_ACTION_COUNT, sizeof(flow.count), counters },

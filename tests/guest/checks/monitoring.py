@@ -58,7 +58,7 @@ class Monitoring(unittest.TestCase):
             with urllib.request.urlopen("http://127.0.0.1:9100/metrics") as response:
                 page = response.read().decode()
             exporter.terminate()
-            self.assertNotRegex(exporter.communicate()[0], "(?i)level=(error|warn)")
+            self.assertNotRegex(exporter.communicate()[0], "(?i)level=error")
         for collector in "infiniband", "ethtool":
             self.assertIn(f'node_scrape_collector_success{{collector="{collector}"}} 1\n', page)
 

@@ -1,5 +1,6 @@
 """The vport's and the port's counters, moved by predicted amounts."""
 
+import re
 import subprocess
 
 import pyverbs.enums as e
@@ -18,11 +19,12 @@ from accounting import (
     send_frames,
 )
 from pyverbs.addr import AH, GID, AHAttr, GlobalRoute
-from pyverbs.qp import QP, QPAttr, QPInitAttr
+from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.wr import SendWR
-from support import FAR, NEAR, converse, faults, run, wait_for
+from support import FAR, NEAR, converse, faults, run, started, wait_for
 from verbs import Endpoint, connected
 
+RDMA_CM_Q_KEY = 0x01234567
 WRITE = ROCE_HEADERS + 16 + 64
 ALL_HOSTS = bytes.fromhex("01005e000001")
 UNJOINED_GROUP = bytes.fromhex("01005e010203")
@@ -30,6 +32,17 @@ UNJOINED_GROUP = bytes.fromhex("01005e010203")
 
 def setUpModule():
     quieten()
+
+
+def open_qp(endpoint, kind, sends):
+    init = QPInitAttr(kind, scq=endpoint.cq, rcq=endpoint.cq, cap=QPCap(sends), sq_sig_all=0)
+    return QP(endpoint.pd, init, QPAttr(port_num=1))
+
+
+def rdma_only(card):
+    """Leaves out what the IGMP reports of a group's member move."""
+    counted = everything(card).items()
+    return {name: value for name, value in counted if re.search("rdma|xmit|rcv", name)}
 
 
 def wait_for_port(state):
@@ -45,6 +58,8 @@ class Ethernet(CounterTest):
                 change.crossed(FAR, length)
 
     def test_each_priority(self):
+        # With this, the netdev takes frames whose tag has a priority and no VLAN.
+        run("modprobe 8021q")
         with self.predicting() as change:
             for priority in range(8):
                 send_frames([frame(100 + priority, priority=priority)] * (priority + 1))
@@ -111,15 +126,14 @@ class Ethernet(CounterTest):
         sender = Endpoint(FAR)
         self.addCleanup(sender.context.close)
         sender.mr.write(frame(100), 100)
-        init = QPInitAttr(e.IBV_QPT_RAW_PACKET, scq=sender.cq, rcq=sender.cq)
-        init.cap.max_send_wr = count
-        qp = QP(sender.pd, init, QPAttr(port_num=1))
-        chain = None
+        qp = open_qp(sender, e.IBV_QPT_RAW_PACKET, count)
+        # One doorbell rings for them all.
+        chain = [None]
         for _ in range(count):
-            chain = SendWR(num_sge=1, sg=sender.sges([(0, 100)]), send_flags=0, next_wr=chain)
-            self.addCleanup(id, chain)
+            sges = sender.sges([(0, 100)])
+            chain.append(SendWR(num_sge=1, sg=sges, send_flags=0, next_wr=chain[-1]))
         before = ethtool(NEAR)
-        qp.post_send(chain)
+        qp.post_send(chain[-1])
 
         def changes():
             after = ethtool(NEAR)
@@ -168,21 +182,21 @@ class Rdma(CounterTest):
             change.add(NEAR, rx_write_requests=1)
 
     def test_multicast(self):
-        group = GID("0000:0000:0000:0000:0000:ffff:ef01:0203")
-        receiver, sender = Endpoint(NEAR), Endpoint(FAR)
-        for end in receiver, sender:
-            self.addCleanup(end.context.close)
-            end.qp = QP(
-                end.pd, QPInitAttr(e.IBV_QPT_UD, scq=end.cq, rcq=end.cq), QPAttr(port_num=1)
-            )
-        receiver.qp.attach_mcast(group, 0)
-        self.addCleanup(receiver.qp.detach_mcast, group, 0)
-        receiver.post_receive([(0, 140)])
+        # The member's reports would go on into other tests.
+        run(
+            "sysctl -qw net.ipv4.igmp_qrv=1 net.ipv4.conf.eth0.igmpv3_unsolicited_report_interval=1"
+        )
+        self.enterContext(started(f"mckey -m 239.9.9.9 -b {NEAR.address}"))
+        wait_for(lambda: "239.9.9.9" in run("cxemu ctl objects"), "the group")
+        sender = Endpoint(FAR)
+        self.addCleanup(sender.context.close)
+        group = GID("0000:0000:0000:0000:0000:ffff:ef09:0909")
         route = GlobalRoute(dgid=group, sgid_index=sender.gid_index)
         address = AH(sender.pd, attr=AHAttr(port_num=1, is_global=1, gr=route))
         request = SendWR(num_sge=1, sg=sender.sges([(0, 100)]))
-        request.set_wr_ud(address, 0xFFFFFF, 0)
-        with self.predicting() as change:
-            sender.qp.post_send(request)
-            self.assertEqual(receiver.completion().byte_len, 140)
-            change.crossed(FAR, ROCE_HEADERS + 8 + 100, "multicast", rdma=True)
+        request.set_wr_ud(address, 0xFFFFFF, RDMA_CM_Q_KEY)
+        qp = open_qp(sender, e.IBV_QPT_UD, 1)
+        with self.predicting(rdma_only) as change:
+            qp.post_send(request)
+            change.vport(FAR, "tx", ROCE_HEADERS + 8 + 100, "multicast", rdma=True)
+            change.vport(NEAR, "rx", ROCE_HEADERS + 8 + 100, "multicast", rdma=True)

@@ -73,6 +73,7 @@ def expected_to_pass():
 def main():
     selection, expected = sys.argv[1:], expected_to_pass()
     tests = load()
+    Path("/proc/sys/vm/nr_hugepages").write_text("16")
     surprises = [f"{name} is not in the suite" for name in expected - tests.keys()]
     totals = collections.Counter()
     for name, test in tests.items():
