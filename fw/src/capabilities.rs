@@ -56,6 +56,8 @@ fn general(function: &Function) -> CmdHcaCap {
         .with_atomic(true)
         .with_imaicl(true)
         .with_qkv(true)
+        .with_qpc_extension(true)
+        .with_qp_error_syndrome(true)
         .with_set_deth_sqpn(true)
         .with_block_lb_mc(true)
         .with_umr_extended_translation_offset(true)

@@ -18,6 +18,7 @@ layouts! {
         log_max_mrw_sz: u8 = 0x109, 7;
         umr_extended_translation_offset: bool = 0x118, 1;
         log_max_klm_list_size: u8 = 0x11a, 6;
+        qpc_extension: bool = 0x122, 1;
         eth_wqe_too_small: bool = 0x132, 1;
         roce_accl: bool = 0x149, 1;
         log_max_ra_req_qp: u8 = 0x14a, 6;
@@ -63,6 +64,7 @@ layouts! {
         uar_sz: u8 = 0x24a, 6;
         log_pg_sz: u8 = 0x258, 8;
         log_bf_reg_size: u8 = 0x26b, 5;
+        qp_error_syndrome: bool = 0x273, 1;
         max_wqe_sz_sq: u16 = 0x290, 16;
         max_wqe_sz_rq: u16 = 0x2b0, 16;
         max_qp_mcg: u32 = 0x2e7, 25;

@@ -145,11 +145,13 @@ layouts! {
     }
 
     QueryQpIn = mlx5_ifc_query_qp_in_bits[0x80] {
+        qpc_ext: bool = 0x40, 1;
         qpn: Qpn = 0x48, 24;
     }
 
     QueryQpOut = mlx5_ifc_query_qp_out_bits[0xe80] {
         qpc: Qpc = 0xc0, 0x740;
+        error_syndrome in "qp_pas_or_qpc_ext_and_pas.qpc_ext_and_pas_list.qpc_data_extension.error_syndrome": CqeErrorSyndrome = 0x8e0, 32;
     }
 
     RoceAddrLayout = mlx5_ifc_roce_addr_layout_bits[0x100] {
@@ -185,5 +187,10 @@ layouts! {
     DetachFromMcgIn = mlx5_ifc_detach_from_mcg_in_bits[0x100] {
         qpn: Qpn = 0x48, 24;
         multicast_gid: [u8; 16] = 0x80, 128;
+    }
+
+    CqeErrorSyndrome = mlx5_ifc_cqe_error_syndrome_bits[0x20] {
+        vendor_error_syndrome: u8 = 0x10, 8;
+        syndrome: CqeSyndrome = 0x18, 8;
     }
 }

@@ -1,6 +1,6 @@
-//! Why a WQE failed, as its completion reports it.
+//! Why a WQE or a QP failed, as a completion or an event reports it.
 
-use cxemu_ifc::{Cqe, CqeOpcode, CqeSyndrome, ErrorCqe};
+use cxemu_ifc::{Cqe, CqeErrorSyndrome, CqeOpcode, CqeSyndrome, ErrorCqe, EventType};
 
 use crate::keys::KeyError;
 
@@ -52,5 +52,33 @@ impl From<KeyError> for Failure {
             KeyError::NotPermitted => Self::NOT_PERMITTED,
             KeyError::Dma(_) => Self::UNREACHABLE_MEMORY,
         }
+    }
+}
+
+/// A QP's failure that no completion of its own need report: an event, and what `QUERY_QP` adds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Breakdown {
+    pub event: EventType,
+    cause: Failure,
+}
+
+impl Breakdown {
+    pub const BAD_PACKET_LENGTH: Self =
+        Self::new(EventType::WQ_ACCESS_ERROR, Failure::new(CqeSyndrome::LOCAL_LENGTH, 0x8e));
+    pub const CQ_FAILED: Self =
+        Self::new(EventType::WQ_FATAL, Failure::new(CqeSyndrome::LOCAL_QP_OPERATION, 0x41));
+    pub const ACCESS_REFUSED: Self = Self::new(EventType::WQ_ACCESS_ERROR, Failure::LOCAL_ACCESS);
+    pub const INVALID_REQUEST: Self =
+        Self::new(EventType::WQ_INVALID_REQUEST, Failure::REMOTE_INVALID_REQUEST);
+    pub const UNREACHABLE_MEMORY: Self =
+        Self::new(EventType::WQ_FATAL, Failure::UNREACHABLE_MEMORY);
+
+    const fn new(event: EventType, cause: Failure) -> Self {
+        Self { event, cause }
+    }
+
+    pub fn syndromes(self) -> CqeErrorSyndrome {
+        let Failure { syndrome, vendor } = self.cause;
+        CqeErrorSyndrome::default().with_syndrome(syndrome).with_vendor_error_syndrome(vendor)
     }
 }

@@ -157,6 +157,7 @@ fn an_overrun_fails_the_cq_and_its_qp_and_overwrites_nothing() -> Result<()> {
     let overrun = Event::CqError { cqn: a.cq.number(), syndrome: 1 };
     assert_eq!(a.device.take_events()?, [overrun, Event::Qp(EventType::WQ_FATAL, a.qp.number())]);
     assert_eq!((a.qp.state()?, ids(&a.cq)?), (QpState::ERROR, Vec::from_iter(0..8)));
+    assert_eq!(a.qp.error_syndrome()?.vendor_error_syndrome(), 0x41);
     assert_eq!(a.cq.query()?.status(), 0x9, "the overflow status");
     a.qp.destroy()?;
     a.cq.destroy()

@@ -131,7 +131,10 @@ pub(super) fn to_reset(function: &mut Function, request: Request<Qp2rstIn>) -> R
 }
 
 pub(super) fn query(function: &mut Function, request: Request<QueryQpIn>) -> Result<QueryQpOut> {
-    Ok(QueryQpOut::default().with_qpc(with_qp(function, request.qpn(), |qp, _| qp.query())?))
+    with_qp(function, request.qpn(), |qp, _| {
+        let reply = QueryQpOut::default().with_qpc(qp.query());
+        if request.qpc_ext() { reply.with_error_syndrome(qp.error_syndrome()) } else { reply }
+    })
 }
 
 pub(super) fn destroy(

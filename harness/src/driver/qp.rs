@@ -209,6 +209,12 @@ impl Qp {
         Ok(self.hca.query::<QueryQpOut>(&query)?.qpc())
     }
 
+    /// The syndromes behind the QP's error event, which the kernel logs.
+    pub fn error_syndrome(&self) -> Result<CqeErrorSyndrome> {
+        let input = QueryQpIn::default().with_qpn(self.number).with_qpc_ext(true);
+        Ok(self.hca.query::<QueryQpOut>(&Command::new(Opcode::QUERY_QP, input))?.error_syndrome())
+    }
+
     /// The QP's state as the card has it.
     pub fn state(&self) -> Result<QpState> {
         Ok(self.query()?.state())

@@ -1,11 +1,12 @@
 //! State transitions, and the context that `QUERY_QP` shows.
 
 use cxemu_counters::{SetRef, SetRole};
-use cxemu_ifc::{Ads, QpOptions, QpState, Qpc, ServiceType};
+use cxemu_ifc::{Ads, CqeErrorSyndrome, QpOptions, QpState, Qpc, ServiceType};
 use cxemu_net::{Mac, Psn, Route, Transport};
 
 use super::Qp;
 use crate::addresses::Destination;
+use crate::failure::Breakdown;
 use crate::{DataPath, limits};
 
 /// The encodings of the path MTUs from 256 to 4096 bytes.
@@ -127,6 +128,11 @@ impl Qp {
             .iter()
             .fold(self.context, |context, option| copy(option, &Qpc::default(), context));
         *self = Self::new(self.qpn, context, self.sq.take(), rq);
+    }
+
+    /// Why the QP failed, if it raised an event to say so.
+    pub fn error_syndrome(&self) -> CqeErrorSyndrome {
+        self.breakdown.map(Breakdown::syndromes).unwrap_or_default()
     }
 
     /// The context, with the live state, PSNs and counters.

@@ -16,7 +16,7 @@ use cxemu_net::{Operation, Psn, RoceHeader, Route, Time, Train, Transport};
 
 pub use context::{Transition, TransitionError};
 
-use crate::failure::Failure;
+use crate::failure::{Breakdown, Failure};
 use crate::flush::Flush;
 use crate::keys::{Access, Use};
 use crate::receive_queue::Receive;
@@ -39,6 +39,7 @@ pub struct Qp {
     flush: Option<Flush>,
     /// Whether the driver, not the device, has just moved the QP to the error state.
     stopped_by_software: bool,
+    breakdown: Option<Breakdown>,
 }
 
 impl Qp {
@@ -56,6 +57,7 @@ impl Qp {
             congestion: Default::default(),
             flush: None,
             stopped_by_software: false,
+            breakdown: None,
         }
     }
 
@@ -189,14 +191,15 @@ impl Qp {
         }
     }
 
-    /// Stops the QP. `event` reports a cause that no completion does.
-    fn enter_error(&mut self, path: &mut DataPath, event: Option<EventType>) {
+    /// Stops the QP, with a `breakdown` if no completion reports the cause.
+    fn enter_error(&mut self, path: &mut DataPath, breakdown: Option<Breakdown>) {
         if self.state() == QpState::ERROR {
             return;
         }
         self.context.set_state(QpState::ERROR);
         self.flush = Some(Flush::new(path.now));
-        if let Some(event) = event {
+        self.breakdown = breakdown;
+        if let Some(Breakdown { event, .. }) = breakdown {
             self.announce(path, event);
         }
         if let ReceiveQueue::Shared(_) = self.rq {
@@ -221,7 +224,7 @@ impl Qp {
     #[inline]
     fn complete(&mut self, path: &mut DataPath, cqn: cxemu_ifc::Cqn, cqe: Cqe) {
         if path.complete(cqn, cqe).is_err() {
-            self.enter_error(path, Some(EventType::WQ_FATAL));
+            self.enter_error(path, Some(Breakdown::CQ_FAILED));
         }
     }
 

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
-use cxemu_ifc::{EventType, QpState};
+use cxemu_ifc::QpState;
 use cxemu_net::{Operation, Position, Psn, Remote, RoceHeader, Time, Trailer};
 
 use super::Qp;
 use super::retry::Retry;
 use super::work::{Work, Wqe};
+use crate::failure::Breakdown;
 use crate::keys::Access;
 use crate::{Burst, DataPath};
 
@@ -113,7 +114,7 @@ impl Qp {
             Ok(Some(reader)) => Wqe::parse(reader, &self.context),
             Ok(None) => return false,
             Err(_) => {
-                self.enter_error(path, Some(EventType::WQ_FATAL));
+                self.enter_error(path, Some(Breakdown::UNREACHABLE_MEMORY));
                 return false;
             }
         };

@@ -13,7 +13,7 @@ use cxemu_net::{
 use super::Qp;
 use super::responses::Response;
 use super::work::ATOMIC_SIZE;
-use crate::failure::Failure;
+use crate::failure::{Breakdown, Failure};
 use crate::keys::{Access, KeyError, Use};
 use crate::receive_queue::Receive;
 use crate::segments::Segments;
@@ -394,22 +394,22 @@ impl Qp {
             self.responder.message = Message::None;
             return;
         }
-        let (nak, event, failure) = match refusal {
+        let (nak, breakdown, failure) = match refusal {
             Refusal::NotReady => {
                 self.responder.awaiting_resend = true;
                 return self.acknowledge(path, NotReady(self.context.min_rnr_nak()), header.psn);
             }
-            Refusal::InvalidRequest => (InvalidRequest, Some(EventType::WQ_INVALID_REQUEST), None),
-            Refusal::BadLength => (InvalidRequest, Some(EventType::WQ_ACCESS_ERROR), None),
+            Refusal::InvalidRequest => (InvalidRequest, Some(Breakdown::INVALID_REQUEST), None),
+            Refusal::BadLength => (InvalidRequest, Some(Breakdown::BAD_PACKET_LENGTH), None),
             Refusal::Access(KeyError::Dma(_)) => {
-                (OperationalError, Some(EventType::WQ_FATAL), None)
+                (OperationalError, Some(Breakdown::UNREACHABLE_MEMORY), None)
             }
             Refusal::Access(_) => {
                 // A real card leaves this counter alone when it refuses a plain WRITE.
                 if !matches!(header.operation, Operation::Write { trailer: Trailer::None, .. }) {
                     self.count(path, QCounter::RespRemoteAccessErrors);
                 }
-                (AccessError, Some(EventType::WQ_ACCESS_ERROR), Some(Failure::LOCAL_ACCESS))
+                (AccessError, Some(Breakdown::ACCESS_REFUSED), Some(Failure::LOCAL_ACCESS))
             }
             Refusal::Receive(Failure::TOO_LONG) => (InvalidRequest, None, Some(Failure::TOO_LONG)),
             Refusal::Receive(failure) => (OperationalError, None, Some(failure)),
@@ -422,7 +422,7 @@ impl Qp {
         {
             self.fail_receive(path, &wqe, failure);
         }
-        self.enter_error(path, event);
+        self.enter_error(path, breakdown);
     }
 }
 

@@ -1,10 +1,10 @@
 //! What a reliable responder sends back, in PSN order.
 
 use cxemu_counters::QCounter;
-use cxemu_ifc::EventType;
 use cxemu_net::{Acknowledgement, Operation, Position, Psn, Remote, Train};
 
 use super::Qp;
+use crate::failure::Breakdown;
 use crate::keys::{Access, KeyError, Use};
 use crate::segments::Segments;
 use crate::{Burst, DataPath, limits};
@@ -153,14 +153,14 @@ impl Qp {
     /// The region of a READ in progress has gone.
     fn abandon_read(&mut self, path: &mut DataPath, psn: Psn, error: KeyError) {
         self.responder.responses.clear();
-        let (nak, event) = match error {
-            KeyError::Dma(_) => (Acknowledgement::OperationalError, EventType::WQ_FATAL),
+        let (nak, breakdown) = match error {
+            KeyError::Dma(_) => (Acknowledgement::OperationalError, Breakdown::UNREACHABLE_MEMORY),
             _ => {
                 self.count(path, QCounter::RespRemoteAccessErrors);
-                (Acknowledgement::AccessError, EventType::WQ_ACCESS_ERROR)
+                (Acknowledgement::AccessError, Breakdown::ACCESS_REFUSED)
             }
         };
         self.acknowledge(path, nak, psn);
-        self.enter_error(path, Some(event));
+        self.enter_error(path, Some(breakdown));
     }
 }

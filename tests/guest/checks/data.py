@@ -9,8 +9,8 @@ import pyverbs.enums as e
 from pyverbs.mem_alloc import MAP_ANONYMOUS_, MAP_HUGETLB_, MAP_PRIVATE_, munmap
 from pyverbs.mem_alloc import mmap as map_memory
 from pyverbs.mr import MR
-from support import FAR, NEAR, PLACES, faults, run
-from verbs import ACCESS, MAX_SGES, connected
+from support import FAR, NEAR, PLACES, driver_complaints, faults, run, wait_for
+from verbs import ACCESS, MAX_SGES, Endpoint, connected
 
 REGION = 1 << 19
 # Around the MTU, the page, and the sizes at which a card may put data in the CQE.
@@ -102,6 +102,18 @@ class Data(unittest.TestCase):
             with self.subTest(pair), connected(FAR, NEAR, REGION, pair) as ends:
                 for opcode in e.IBV_WR_SEND, e.IBV_WR_RDMA_READ:
                     self.transfer(*ends, opcode, 12289, 4)
+
+    def test_differing_path_mtus_fail_as_on_a_real_card(self):
+        server, client = Endpoint(FAR, REGION), Endpoint(NEAR, REGION)
+        for end, peer, mtu in (server, client, e.IBV_MTU_1024), (client, server, e.IBV_MTU_4096):
+            self.addCleanup(end.context.close)
+            end.connect(peer, path_mtu=mtu)
+        self.assertEqual(driver_complaints(), [])
+        client.post(e.IBV_WR_RDMA_WRITE, [(0, 8192)])
+        self.assertEqual(client.completion(e.IBV_WC_REM_INV_REQ_ERR).vendor_err, 0x8A)
+        (logged,) = wait_for(driver_complaints, "the responder's log")
+        self.assertIn(f"QP {server.qp.qp_num} error: local length error (0x8e ", logged)
+        run("dmesg --clear")
 
     def test_huge_pages(self):
         size = 4 << 20
