@@ -43,15 +43,18 @@ static struct ibv_counters *count_ethertype(struct ibv_qp *qp, uint16_t ethertyp
 	struct ibv_counters *counters = ibv_create_counters(qp->context, &init);
 	struct ibv_counter_attach_attr packets = { IBV_COUNTER_PACKETS, 0 };
 	struct ibv_counter_attach_attr bytes = { IBV_COUNTER_BYTES, 1 };
+	/* Each specification follows the last with no padding. */
+#pragma pack(push, 1)
 	struct {
 		struct ibv_flow_attr attr;
 		struct ibv_flow_spec_eth eth;
 		struct ibv_flow_spec_counter_action count;
-	} __attribute__((packed)) flow = {
+	} flow = {
 		.attr = { .size = sizeof(flow), .num_of_specs = 2, .port = 1 },
 		.eth = { .type = IBV_FLOW_SPEC_ETH, .size = sizeof(flow.eth) },
 		.count = { IBV_FLOW_SPEC_ACTION_COUNT, sizeof(flow.count), counters },
 	};
+#pragma pack(pop)
 
 	flow.eth.val.ether_type = htons(ethertype);
 	flow.eth.mask.ether_type = 0xffff;
