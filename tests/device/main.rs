@@ -3,6 +3,7 @@
 //! Expected values come from the InfiniBand specification, from the drivers' source, or from
 //! published observations of real cards, which the tests restate.
 
+mod accounting;
 mod atomics;
 mod completion_queues;
 mod counter_sets;
