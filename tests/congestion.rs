@@ -113,8 +113,6 @@ impl Incast {
     }
 
     fn connect(sender: &Device, receiver: &Device) -> Result<(Endpoint, Endpoint)> {
-        let pfc = PfccReg::default().with_local_port(1).with_prio_mask_rx(0xff);
-        sender.write_register(RegisterId::PFCC, pfc.with_pfcrx(1 << PRIORITY))?;
         let connection = Connection::default();
         let from = Endpoint::new(sender, ServiceType::RC, MESSAGE)?;
         let to = Endpoint::new(receiver, ServiceType::RC, MESSAGE)?;

@@ -71,6 +71,7 @@ impl Emulator {
                 index,
                 q_counter_sets: scenario.q_counter_sets,
                 line_rate_mbps: scenario.link.rate_mbps().unwrap_or(UNTHROTTLED_RATE_MBPS),
+                pause: scenario.link.pause_settings(),
             })
         };
         let cards = (0..scenario.cards).map(card).collect();

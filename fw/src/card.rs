@@ -1,5 +1,7 @@
 //! A card: its PCI functions, each with a port.
 
+use cxemu_net::PauseSettings;
+
 use crate::Function;
 
 /// What can differ between cards.
@@ -10,6 +12,8 @@ pub struct CardSettings {
     /// How many Q counter sets each port has.
     pub q_counter_sets: usize,
     pub line_rate_mbps: u32,
+    /// What the port starts with, as if it had learnt it from the switch by DCBX.
+    pub pause: PauseSettings,
 }
 
 /// A ConnectX-6 Dx.

@@ -96,9 +96,11 @@ impl Function {
 
     fn empty_path(settings: CardSettings, index: u8) -> DataPath {
         let line_rate_mbps = settings.line_rate_mbps;
+        let mut port = Port::new(line_rate_mbps);
+        port.pause = settings.pause;
         DataPath::new(
             permanent_mac(settings.index, index),
-            Port::new(line_rate_mbps),
+            port,
             Counters::new(settings.q_counter_sets),
             congestion::Parameters { line_rate_mbps, ..Default::default() },
         )

@@ -4,16 +4,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, PoisonError};
 
 use cxemu_counters::table::{Trigger, entries};
 
-/// A guest and its cards keep two cores busy, so guests take turns.
-static MACHINE: Mutex<()> = Mutex::new(());
-
 /// Runs `python3 ARGUMENTS` in a guest. Its status also tells of a kernel oops or `WARN`.
 fn python(kernel: &str, options: &[&str], arguments: &[&str]) -> String {
-    let _turn = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
     let output = Command::new(env!("CARGO_BIN_EXE_cxemu"))
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/guest/checks"))
         .args(["run", "--kernel", kernel, "--timeout", "1200"])
@@ -48,7 +43,7 @@ macro_rules! on_both_kernels {
     };
 }
 
-on_both_kernels!(drivers_and_tools, pyverbs_suite, counters, no_counter_sets);
+on_both_kernels!(drivers_and_tools, pyverbs_suite, counters, no_counter_sets, incast);
 
 fn drivers_and_tools(kernel: &str) {
     // `reload` is last, since it also checks the log that the others leave.
@@ -97,4 +92,8 @@ fn counters(kernel: &str) {
 
 fn no_counter_sets(kernel: &str) {
     checks(kernel, &["--scenario", "no_counter_sets.toml"], &["no_counter_sets"]);
+}
+
+fn incast(kernel: &str) {
+    checks(kernel, &["--scenario", "incast.toml"], &["incast"]);
 }

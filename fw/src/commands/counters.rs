@@ -146,7 +146,15 @@ mod tests {
     use crate::CardSettings;
 
     fn function() -> Function {
-        Function::new(CardSettings { index: 0, q_counter_sets: 1, line_rate_mbps: 200_000 }, 0)
+        Function::new(
+            CardSettings {
+                index: 0,
+                q_counter_sets: 1,
+                line_rate_mbps: 200_000,
+                pause: Default::default(),
+            },
+            0,
+        )
     }
 
     fn request<I>(input: I) -> Request<'static, I> {

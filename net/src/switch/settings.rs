@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytesize::{ByteSize, KIB, MIB};
 use serde::{Deserialize, Deserializer};
 
+use crate::PauseSettings;
 use crate::{PRIORITIES, Rate};
 
 /// The most bytes that one queue, threshold or cable may hold.
@@ -31,6 +32,15 @@ impl LinkSettings {
     /// The rate of a throttled link.
     pub fn rate_mbps(&self) -> Option<u32> {
         self.0.map(|throttle| throttle.rate.mbps())
+    }
+
+    /// The pause frames that a station should obey: PFC where the switch has it, or else global.
+    pub fn pause_settings(&self) -> PauseSettings {
+        let Some(pfc) = self.0.and_then(|throttle| throttle.pfc) else {
+            return PauseSettings::default();
+        };
+        let bits = pfc.priorities.iter().rfold(0, |bits, on| bits << 1 | u8::from(*on));
+        PauseSettings { global_rx: false, global_tx: false, pfc_rx: bits, pfc_tx: bits }
     }
 }
 

@@ -5,6 +5,7 @@ needs a newer one. All others must skip. Arguments select tests by parts of thei
 """
 
 import collections
+import gc
 import os
 import re
 import signal
@@ -74,6 +75,8 @@ def main():
     selection, expected = sys.argv[1:], expected_to_pass()
     tests = load()
     Path("/proc/sys/vm/nr_hugepages").write_text("16")
+    # So that no child spends its time collecting what the imports made.
+    gc.freeze()
     surprises = [f"{name} is not in the suite" for name in expected - tests.keys()]
     totals = collections.Counter()
     for name, test in tests.items():

@@ -66,7 +66,8 @@ class Card:
 
     def inside(self, command):
         """The command, run in the card's network namespace."""
-        return f"nsenter --net=/run/netns/peer {command}" if self.index else command
+        namespace = "peer" if self.index == 1 else f"peer{self.index}"
+        return f"nsenter --net=/run/netns/{namespace} {command}" if self.index else command
 
     def gid_index(self, address=None):
         """The place of one of the card's addresses in its GID table."""

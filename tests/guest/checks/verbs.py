@@ -34,13 +34,13 @@ class Endpoint:
         self.qp = QP(self.pd, QPInitAttr(e.IBV_QPT_RC, scq=self.cq, rcq=self.cq, cap=capacity))
         self.peer = None
 
-    def connect(self, peer, **changes):
+    def connect(self, peer, priority=0, **changes):
         """Brings the QP to RTS. `changes` are attributes of the QP."""
         gid = peer.context.query_gid(1, peer.gid_index)
         route = GlobalRoute(dgid=gid, sgid_index=self.gid_index, hop_limit=64)
         attributes = QPAttr(port_num=1)
         defaults = {
-            "ah_attr": AHAttr(port_num=1, is_global=1, gr=route),
+            "ah_attr": AHAttr(port_num=1, is_global=1, gr=route, sl=priority),
             "dest_qp_num": peer.qp.qp_num,
             "qp_access_flags": ACCESS,
             "path_mtu": e.IBV_MTU_4096,
