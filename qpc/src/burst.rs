@@ -34,7 +34,7 @@ pub struct Burst {
     entries: Vec<(Qpn, Entry)>,
     spans: Vec<Span>,
     frames: Vec<u8>,
-    /// The bytes that may still be sent.
+    /// The bytes that the queue whose turn it is may still send.
     room: usize,
     /// The priorities that may not be sent, as bits.
     paused: u8,
@@ -80,15 +80,21 @@ impl Burst {
 
     /// Drops the packets, and with them the hold on the sender's memory.
     pub fn clear(&mut self) {
-        self.start(&GuestMemory::default(), 0, 0);
+        self.start(&GuestMemory::default(), 0);
     }
 
-    pub(crate) fn start(&mut self, memory: &GuestMemory, room: usize, paused: u8) {
+    pub(crate) fn start(&mut self, memory: &GuestMemory, paused: u8) {
         self.memory = memory.clone();
         self.entries.clear();
         self.spans.clear();
         self.frames.clear();
-        (self.room, self.paused) = (room, paused);
+        self.paused = paused;
+    }
+
+    /// Starts a queue's turn of about `bytes`.
+    #[inline]
+    pub(crate) fn grant(&mut self, bytes: usize) {
+        (self.room, self.blocked) = (bytes, false);
     }
 
     #[inline]

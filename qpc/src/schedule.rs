@@ -10,6 +10,10 @@ use crate::{Burst, DataPath, Qp, Rq, Sq};
 /// How many acknowledgements and CNPs may wait for the port. More are dropped, as on a lossy wire.
 const OUTBOX: usize = 1 << 16;
 
+/// The fewest bytes to which a turn is cut, and what a turn costs even if it sends nothing.
+const SHORTEST_TURN: usize = 8192;
+const TURN_COST: usize = 64;
+
 /// What waits for a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Sleeper {
@@ -137,7 +141,7 @@ impl DataPath {
     pub fn transmit(&mut self, now: Time, budget: usize, burst: &mut Burst) {
         self.now = now;
         let paused = self.port.paused(now);
-        burst.start(&self.memory, budget, paused);
+        burst.start(&self.memory, paused);
         self.schedule.outbox.retain(|(source, header)| {
             let admitted = burst.admits(header.route.priority);
             if admitted {
@@ -149,14 +153,19 @@ impl DataPath {
             self.schedule.line.extend(self.schedule.parked.drain(..));
         }
         self.ring_alarms();
-        for _ in 0..self.schedule.line.len() {
-            let Some(qpn) = self.schedule.line.pop_front_if(|_| burst.room() > 0) else { break };
+        // Short turns for many queues, so that no peer waits long enough to think a packet lost.
+        let waiting = self.schedule.line.len();
+        let (share, mut left) = ((budget / waiting.max(1)).max(SHORTEST_TURN), budget);
+        for _ in 0..waiting {
+            let Some(qpn) = self.schedule.line.pop_front_if(|_| left > 0) else { break };
+            let granted = share.min(left);
+            burst.grant(granted);
             self.take_turn(qpn, burst);
+            left = left.saturating_sub((granted - burst.room()).max(TURN_COST));
         }
     }
 
     fn take_turn(&mut self, qpn: Qpn, burst: &mut Burst) {
-        burst.blocked = false;
         self.with_queue(qpn, |queue, path| match queue {
             QueueKind::Qp(qp) => qp.take_turn(path, burst),
             QueueKind::Sq(sq) => sq.take_turn(path, burst),

@@ -275,3 +275,24 @@ fn long_messages_survive_loss_and_congestion() -> Result<()> {
     }
     Ok(())
 }
+
+/// The engine is one core, so each QP waits for the turns of all the others. That is no loss.
+#[test]
+fn many_busy_qps_on_a_slow_link_retransmit_nothing() -> Result<()> {
+    let link = toml::from_str("rate = '10 Gb/s'").unwrap();
+    let testbed =
+        Testbed::with_scenario(&cxemu_emu::Scenario { cards: 2, link, ..Default::default() })?;
+    let (left, right) = (testbed.probe(0)?, testbed.probe(1)?);
+    // At this rate the 200 messages of one verb take 42 ms, well past the first retransmission.
+    let connect = |_| Endpoint::pair(&left, &right, LEN, &Connection::default());
+    let pairs = (0..200).map(connect).collect::<Result<Vec<_>>>()?;
+    for verb in [Work::write, Work::read] {
+        for (a, b) in &pairs {
+            a.qp.post(verb(a.region.sge(0..LEN), b.region.remote(0)))?;
+        }
+        testbed.run_until_idle()?;
+    }
+    assert_moved(&left.counters()?, &[]);
+    assert_moved(&right.counters()?, &[("rx_write_requests", 200), ("rx_read_requests", 200)]);
+    Ok(())
+}

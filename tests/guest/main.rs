@@ -52,7 +52,7 @@ fn drivers_and_tools(kernel: &str) {
 }
 
 fn pyverbs_suite(kernel: &str) {
-    python(kernel, &[], &["pyverbs_suite.py"]);
+    python(kernel, &["--cpus", "1"], &["pyverbs_suite.py"]);
 }
 
 fn counters(kernel: &str) {

@@ -7,9 +7,6 @@ use super::Qp;
 use crate::congestion::RateLimiter;
 use crate::{Burst, DataPath};
 
-/// A long message asks for an ACK after this many packets, as the driver configures a real card.
-const MAX_ACK_INTERVAL: u32 = 256;
-
 #[derive(Debug, Default)]
 pub(super) struct Congestion {
     /// Present from a CNP until the QP is back at the line rate.
@@ -37,15 +34,6 @@ impl Qp {
     #[inline]
     pub(super) fn longest_run(&self, burst: &Burst) -> u32 {
         if self.congestion.limiter.is_some() { 1 } else { self.packets_for(burst.room()) }
-    }
-
-    /// The packets between requests for an ACK, a power of two. A slow QP asks about every
-    /// millisecond, since its timer would otherwise expire with nothing lost.
-    #[inline]
-    pub(super) fn ack_interval(&self, path: &DataPath) -> u32 {
-        let limited = self.congestion.limiter.as_ref().map(|limiter| limiter.rate_mbps() as u32);
-        let bytes_per_ms = limited.unwrap_or(path.congestion.line_rate_mbps).saturating_mul(125);
-        1 << (bytes_per_ms >> self.log_mtu()).clamp(1, MAX_ACK_INTERVAL).ilog2()
     }
 
     /// Takes a CNP, from the wire or from the card's own slow restart.

@@ -14,6 +14,8 @@ use crate::{Burst, DataPath};
 
 /// How many packets may be unacknowledged: 32 MiB at the largest MTU.
 const WINDOW: u32 = 8192;
+/// A long message asks for an ACK after this many packets, as the driver configures a real card.
+const ACK_INTERVAL: u32 = 256;
 /// Fence modes from this one up wait for earlier READs and atomics.
 const FULL_FENCE: u8 = 2;
 
@@ -29,6 +31,8 @@ pub(super) struct Requester {
     pub next: Psn,
     /// The PSN after the last that was ever sent.
     pub highest: Psn,
+    /// The PSN after the last that asked for an answer since the requester last went back.
+    asked: Psn,
     /// The first PSN of the next WQE to be fetched.
     unassigned: Psn,
     /// READs and atomics that await their data.
@@ -46,6 +50,7 @@ impl Requester {
             unacknowledged: psn,
             next: psn,
             highest: psn,
+            asked: psn,
             unassigned: psn,
             runnable,
             ..Self::default()
@@ -55,6 +60,14 @@ impl Requester {
     /// Resends from the oldest unacknowledged packet.
     pub fn go_back(&mut self) {
         (self.cursor, self.next, self.runnable) = (0, self.unacknowledged, true);
+        self.asked = self.unacknowledged;
+    }
+
+    /// Whether the peer owes an answer. Only then can silence mean loss, and not that the QP is
+    /// slow or waits for its turn.
+    #[inline]
+    pub fn awaits_answer(&self) -> bool {
+        self.unacknowledged.is_before(self.asked)
     }
 
     #[inline]
@@ -94,13 +107,8 @@ impl Qp {
                 Progress::Paused => break,
             }
         }
-        if self.requester.next != before {
-            if self.is_reliable() {
-                self.start_ack_timer(path);
-            } else {
-                self.requester.runnable = true;
-            }
-        }
+        self.requester.runnable |= !self.is_reliable() && self.requester.next != before;
+        self.start_ack_timer(path);
         // WQEs that need no packet may have reached the front.
         self.retire(path, self.requester.unacknowledged);
     }
@@ -153,7 +161,6 @@ impl Qp {
             return Progress::Stalled;
         }
         let user = self.using(Access::LocalRead);
-        let ack_interval = self.ack_interval(path);
         let header = match &wqe.work {
             Work::Failed(_) => return Progress::Stalled,
             Work::Done => {
@@ -168,7 +175,7 @@ impl Qp {
             Work::Datagram(vector, immediate) => {
                 self.datagram_header(path, wqe, vector, *immediate)
             }
-            _ => self.request_header(wqe, ack_interval),
+            _ => self.request_header(wqe),
         };
         let Some(header) = header else {
             // A datagram whose source GID is gone is lost like any other.
@@ -189,7 +196,7 @@ impl Qp {
             // One request stands for all the PSNs of its response.
             push(1, 0).map(|size| (wqe.packets - index, size))
         } else {
-            let before_ack = ack_interval - 1 - index % ack_interval;
+            let before_ack = ACK_INTERVAL - 1 - index % ACK_INTERVAL;
             let middles = if index == 0 { 0 } else { (wqe.packets - index - 1).min(before_ack) };
             let mut attempt = |count: u32| {
                 let len = (wqe.data.len() - offset).min((count as usize) << self.log_mtu());
@@ -204,6 +211,9 @@ impl Qp {
                 self.requester.reads += u8::from(first_read);
                 self.congestion.sent(path, size);
                 self.sent(end, psns);
+                if header.ack_request {
+                    self.requester.asked = self.requester.next;
+                }
                 Progress::Made
             }
             Err(error) => self.settle(Work::Failed(error.into())),
@@ -231,7 +241,7 @@ impl Qp {
 
     /// The headers of the packet of `wqe` that is to be sent next.
     #[inline]
-    fn request_header(&self, wqe: &Wqe, ack_interval: u32) -> Option<RoceHeader> {
+    fn request_header(&self, wqe: &Wqe) -> Option<RoceHeader> {
         let psn = self.requester.next;
         let index = psn.since(wqe.psn);
         let ends = index + 1 == wqe.packets || wqe.work.awaits_data();
@@ -255,7 +265,7 @@ impl Qp {
             _ => return None,
         };
         Some(RoceHeader {
-            ack_request: self.is_reliable() && (ends || (index + 1).is_multiple_of(ack_interval)),
+            ack_request: self.is_reliable() && (ends || (index + 1).is_multiple_of(ACK_INTERVAL)),
             solicited: ends && wqe.control.solicited(),
             xrc_srq: wqe.xrc_srq,
             ..self.header(self.route?, operation, psn)

@@ -71,9 +71,12 @@ impl Qp {
         (exponent > 0).then(|| 1 << exponent.max(floor))
     }
 
-    /// Starts the ACK timer if it is not running.
+    /// Starts the ACK timer if it is not running and an answer is owed.
     #[inline]
     pub(super) fn start_ack_timer(&mut self, path: &DataPath) {
+        if !self.is_reliable() || !self.requester.awaits_answer() {
+            return;
+        }
         let Some(timeout) = self.ack_timeout(path) else { return };
         let retry = &mut self.requester.retry;
         if retry.deadline == Time::NEVER {
@@ -91,9 +94,7 @@ impl Qp {
     #[inline]
     pub(super) fn made_progress(&mut self, path: &DataPath) {
         self.requester.retry = Retry::default();
-        if self.is_reliable() && self.requester.unacknowledged != self.requester.next {
-            self.start_ack_timer(path);
-        }
+        self.start_ack_timer(path);
     }
 
     #[inline]
