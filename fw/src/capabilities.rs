@@ -46,6 +46,10 @@ fn general(function: &Function) -> CmdHcaCap {
         .with_log_bf_reg_size(9);
     let features = identity
         .with_eth_net_offloads(true)
+        .with_striding_rq(true)
+        .with_ext_stride_num_range(true)
+        .with_umr_ptr_rlky(true)
+        .with_cq_period_mode_modify(true)
         .with_nic_flow_table(true)
         .with_pcam_reg(true)
         .with_roce(true)
@@ -124,7 +128,13 @@ fn general(function: &Function) -> CmdHcaCap {
 
 fn ethernet() -> PerProtocolNetworkingOffloadCaps {
     const NO_INLINE_HEADERS_NEEDED: u8 = 2;
+    let mut lro_timeouts_us = [0; 16];
+    lro_timeouts_us.copy_from_slice([8, 16, 32, 1024].map(u32::to_be_bytes).as_flattened());
     PerProtocolNetworkingOffloadCaps::default()
+        .with_reg_umr_sq(true)
+        .with_lro_cap(true)
+        .with_lro_psh_flag(true)
+        .with_lro_timer_supported_periods(lro_timeouts_us)
         .with_csum_cap(true)
         .with_cqe_checksum_full(true)
         .with_vlan_cap(true)

@@ -45,6 +45,7 @@ layouts! {
         log_max_msg: u8 = 0x1c3, 5;
         max_tc: u8 = 0x1cc, 4;
         cqe_version: u8 = 0x1fc, 4;
+        striding_rq: bool = 0x201, 1;
         umr_fence: u8 = 0x20a, 2;
         cmdif_checksum: u8 = 0x210, 2;
         eth_net_offloads: bool = 0x21c, 1;
@@ -53,7 +54,9 @@ layouts! {
         cq_oi: bool = 0x220, 1;
         cq_resize: bool = 0x221, 1;
         cq_moderation: bool = 0x222, 1;
+        cq_period_mode_modify: bool = 0x223, 1;
         block_lb_mc: bool = 0x228, 1;
+        umr_ptr_rlky: bool = 0x230, 1;
         imaicl: bool = 0x231, 1;
         qkv: bool = 0x236, 1;
         set_deth_sqpn: bool = 0x238, 1;
@@ -83,6 +86,7 @@ layouts! {
         log_max_rmp: u8 = 0x383, 5;
         log_max_rqt: u8 = 0x38b, 5;
         log_max_rqt_size: u8 = 0x393, 5;
+        ext_stride_num_range: bool = 0x3a0, 1;
         log_max_wq_sz: u8 = 0x3db, 5;
         log_max_vlan_list: u8 = 0x3eb, 5;
         log_max_current_mc_list: u8 = 0x3f3, 5;
@@ -113,11 +117,15 @@ layouts! {
     PerProtocolNetworkingOffloadCaps = mlx5_ifc_per_protocol_networking_offload_caps_bits[0x800] {
         csum_cap: bool = 0x0, 1;
         vlan_cap: bool = 0x1, 1;
+        lro_cap: bool = 0x2, 1;
+        lro_psh_flag: bool = 0x3, 1;
         self_lb_en_modifiable: bool = 0x8, 1;
         max_lso_cap: u8 = 0xb, 5;
         wqe_inline_mode: u8 = 0x12, 2;
         rss_ind_tbl_cap: u8 = 0x14, 4;
+        reg_umr_sq: bool = 0x18, 1;
         cqe_checksum_full: bool = 0x23, 1;
+        lro_timer_supported_periods: [u8; 16] = 0x180, 128;
     }
 
     DebugCap = mlx5_ifc_debug_cap_bits[0x800] {

@@ -91,6 +91,11 @@ layouts! {
 
     /// A completion. In a 128-byte entry it is the second half.
     Cqe = mlx5_cqe64[0x200] {
+        wqe_id: u16 = 0x10, 16;
+        lro_push in "lro.tcppsh_abort_dupack": bool = 0x21, 1;
+        lro_min_ttl in "lro.min_ttl": u8 = 0x28, 8;
+        lro_window in "lro.tcp_win": u16 = 0x30, 16;
+        lro_acknowledged in "lro.ack_seq_num": u32 = 0x40, 32;
         rss_hash_result: u32 = 0x60, 32;
         rss_hash_type: u8 = 0x80, 8;
         check_sum: u16 = 0xa0, 16;
@@ -104,9 +109,12 @@ layouts! {
         l3_type in "l4_l3_hdr_type": u8 = 0xec, 2;
         vlan_stripped in "l4_l3_hdr_type": bool = 0xef, 1;
         vlan_info: u16 = 0xf0, 16;
+        lro_segments in "srqn": u8 = 0x100, 8;
         user_index in "srqn": u32 = 0x108, 24;
         immediate: u32 = 0x120, 32;
         byte_cnt: u32 = 0x160, 32;
+        filler in "byte_cnt": bool = 0x160, 1;
+        strides in "byte_cnt": u16 = 0x161, 15;
         timestamp_h: u32 = 0x180, 32;
         timestamp_l: u32 = 0x1a0, 32;
         wqe_opcode in "sop_drop_qpn": WqeOpcode = 0x1c0, 8;

@@ -8,6 +8,7 @@ layouts! {
         rlky: bool = 0x0, 1;
         flush_in_error_en: bool = 0x3, 1;
         state: WqState = 0x8, 4;
+        reg_umr: bool = 0xc, 1;
         user_index: u32 = 0x28, 24;
         cqn: Cqn = 0x48, 24;
         tis_lst_sz: u16 = 0x100, 16;
@@ -120,7 +121,9 @@ layouts! {
 
     Tirc = mlx5_ifc_tirc_bits[0x780] {
         disp_type: u8 = 0x20, 4;
+        lro_timeout_period_usecs: u16 = 0x84, 16;
         packet_merge_mask: u8 = 0x94, 4;
+        lro_max_ip_payload_size: u8 = 0x98, 8;
         inline_rqn: Qpn = 0xe8, 24;
         rx_hash_symmetric: bool = 0x100, 1;
         indirect_table: Rqtn = 0x108, 24;

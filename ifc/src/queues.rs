@@ -39,6 +39,7 @@ layouts! {
         status: u8 = 0x0, 4;
         cqe_sz: u8 = 0x8, 3;
         oi: bool = 0xe, 1;
+        cq_period_mode: u8 = 0xf, 2;
         cqe_comp_en: bool = 0x11, 1;
         page_offset: u8 = 0x54, 6;
         log_cq_size: u8 = 0x63, 5;
@@ -90,6 +91,9 @@ layouts! {
         log_wq_stride: u8 = 0x10c, 4;
         log_wq_pg_sz: u8 = 0x113, 5;
         log_wq_sz: u8 = 0x11b, 5;
+        log_wqe_num_of_strides: u8 = 0x134, 4;
+        two_byte_shift_en: bool = 0x138, 1;
+        log_wqe_stride_size: u8 = 0x13d, 3;
     }
 
     Rmpc = mlx5_ifc_rmpc_bits[0x780] {

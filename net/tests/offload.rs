@@ -5,7 +5,7 @@ mod common;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
 
-use cxemu_net::offload::{L3, L4, Malformed, Transmit, checksum, inspect, toeplitz};
+use cxemu_net::offload::{L3, L4, Malformed, Run, Transmit, checksum, inspect, toeplitz};
 use cxemu_net::{OwnedPacket, Packet};
 use etherparse::{IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder, TcpHeader, VlanId};
 use proptest::prelude::*;
@@ -20,9 +20,11 @@ struct Shape {
     vlan: Option<u16>,
     ecn: u8,
     id: u16,
+    no_ip_options: bool,
     sequence: u32,
     cwr: bool,
     fin_and_psh: bool,
+    ack: bool,
 }
 
 impl Shape {
@@ -35,7 +37,9 @@ impl Shape {
             let mut header =
                 Ipv4Header::new(0, 64, IpNumber::TCP, [192, 0, 2, 1], [192, 0, 2, 2]).unwrap();
             (header.identification, header.ecn) = (self.id, self.ecn.try_into().unwrap());
-            header.options = [1, 1, 1, 0].into();
+            if !self.no_ip_options {
+                header.options = [1, 1, 1, 0].into();
+            }
             IpHeaders::Ipv4(header, Default::default())
         };
         let ethernet = PacketBuilder::ethernet2([2; 6], [4; 6]);
@@ -49,6 +53,7 @@ impl Shape {
         } else {
             let mut tcp = TcpHeader::new(0x0102, 0x0304, self.sequence, 1000);
             (tcp.cwr, tcp.fin, tcp.psh) = (self.cwr, self.fin_and_psh, self.fin_and_psh);
+            tcp.ack = self.ack;
             builder.tcp_header(tcp).write(&mut frame, data).unwrap();
         }
         frame
@@ -158,6 +163,32 @@ proptest! {
     }
 
     #[test]
+    fn the_sum_covers_all_after_the_ethernet_header(
+        shape in shapes(),
+        data in data(),
+        vlan in prop::option::of(0..4096u16),
+        trailer in prop::collection::vec(any::<u8>(), 0..5),
+    ) {
+        let frame = [Shape { vlan, ..shape }.build(&data), trailer].concat();
+        prop_assert_eq!(inspect(&frame).sum, checksum(&frame[if vlan.is_some() { 18 } else { 14 }..]));
+    }
+
+    #[test]
+    fn segments_merge_into_their_data(
+        ipv6 in any::<bool>(),
+        data in prop::collection::vec(1..=255u8, 1..250),
+        mss in 1..100usize,
+    ) {
+        let runs = data.chunks(mss).zip(0..).map(|(part, id)| {
+            let sequence = (u32::MAX - 100).wrapping_add(u32::from(id) * mss as u32);
+            run(Shape { ipv6, id, sequence, ..mergeable() }, part).unwrap()
+        });
+        let whole = runs.reduce(|run, next| run.followed_by(&next, 20 + data.len()).unwrap()).unwrap();
+        prop_assert_eq!((whole.len, whole.sum % 0xffff), (data.len(), checksum(&data) % 0xffff));
+        prop_assert_eq!(usize::from(whole.segments), data.len().div_ceil(mss));
+    }
+
+    #[test]
     fn a_mangled_frame_is_sent_in_whole_frames_or_refused(
         shape in shapes(),
         damage in prop::collection::vec((12..70usize, any::<u8>()), 0..6),
@@ -170,6 +201,7 @@ proptest! {
         for len in 0..=frame.len() {
             let found = inspect(&frame[..len]);
             prop_assert_eq!(found.ports.len(), if found.l4.is_some() { 4 } else { 0 });
+            prop_assert!(Run::of(&frame[..len], &found).is_none() || found.l4_ok);
             let transmit = Transmit { mss: NonZeroU16::new(mss), ..CHECKSUMS };
             match apply(transmit, frame[..len].to_vec()) {
                 Ok(sent) => prop_assert!(sent.iter().all(|sent| (60..=len.max(60)).contains(&sent.len()))),
@@ -186,6 +218,42 @@ proptest! {
         let expected = Shape { ecn: if ecn == 0 { 0 } else { 3 }, ..shape }.build(b"data");
         prop_assert_eq!(Ok(packet), OwnedPacket::new(&Packet::Frame(&expected)));
     }
+}
+
+fn mergeable() -> Shape {
+    Shape { ack: true, no_ip_options: true, ..Shape::default() }
+}
+
+fn run(shape: Shape, data: &[u8]) -> Option<Run> {
+    let frame = padded(shape.build(data));
+    Run::of(&frame, &inspect(&frame))
+}
+
+#[test]
+fn only_plain_data_that_follows_on_is_merged() {
+    let next = Shape { sequence: 4, ..mergeable() };
+    let merges = |next, data: &[u8], limit| {
+        let first = run(mergeable(), b"data").unwrap();
+        run(next, data).and_then(|next| first.followed_by(&next, limit)).is_some()
+    };
+    assert!(merges(next, b"more", 28));
+    assert!(!merges(next, b"more", 27));
+    assert!(!merges(next, b"", 28));
+    for other in [
+        Shape { sequence: 5, ..next },
+        Shape { ecn: 3, ..next },
+        Shape { vlan: Some(1), ..next },
+        Shape { cwr: true, ..next },
+        Shape { fin_and_psh: true, ..next },
+        Shape { ack: false, ..next },
+        Shape { no_ip_options: false, ..next },
+        Shape { udp: true, ..next },
+    ] {
+        assert!(!merges(other, b"more", 1000), "{other:?}");
+    }
+    let mut damaged = next.build(b"more");
+    damaged[55] ^= 1;
+    assert_eq!(Run::of(&damaged, &inspect(&damaged)), None);
 }
 
 #[test]

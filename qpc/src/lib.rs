@@ -25,6 +25,7 @@ mod vport;
 
 use cxemu_counters::Counters;
 use cxemu_ifc::{Cqn, Pdn, Qpn, Rqtn, Srqn, Tirc, Tirn, Tisc, Tisn};
+use cxemu_net::wire::Encoder;
 use cxemu_net::{Mac, Port, Time};
 use cxemu_pcie::GuestMemory;
 use cxemu_steering::Steering;
@@ -33,10 +34,10 @@ pub use addresses::{Addresses, Gid};
 pub use burst::{Burst, Outgoing};
 pub use cq::{Cq, CqError};
 pub use eq::{Eq, Events};
-pub use ethernet::{Rq, Rqt, Sq};
+pub use ethernet::{Rq, Rqt, Sq, Strides};
 pub use keys::{Keys, Mkey, TooManyTranslations};
 pub use qp::{Qp, Transition, TransitionError};
-pub use receive_queue::{Owner, ReceiveQueue, ReceiveRing, Srq, XrcTarget};
+pub use receive_queue::{Order, Owner, ReceiveQueue, ReceiveRing, Srq, XrcTarget};
 pub use ring::{Buffer, Ring};
 pub use schedule::{Queue, QueueKind};
 pub use send_queue::SendQueue;
@@ -71,6 +72,8 @@ pub struct DataPath {
     pub rqts: Table<Rqtn, Rqt>,
     pub tirs: Table<Tirn, Tirc>,
     pub tises: Table<Tisn, Tisc>,
+    /// Makes frames of the RoCE packets that steering gives to TIRs.
+    encoder: Encoder,
     schedule: schedule::Schedule,
 }
 
@@ -102,6 +105,7 @@ impl DataPath {
             rqts: Table::new(1..1 << limits::LOG_INTERFACES),
             tirs: Table::new(1..1 << limits::LOG_INTERFACES),
             tises: Table::new(1..1 << limits::LOG_INTERFACES),
+            encoder: Encoder::default(),
             schedule: schedule::Schedule::default(),
         }
     }

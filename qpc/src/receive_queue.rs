@@ -59,6 +59,16 @@ impl Receive {
     }
 }
 
+/// The order in which a ring's WQEs are taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Cyclic,
+    /// Each WQE opens with a link, which is ignored.
+    CyclicWithLinks,
+    /// Each WQE opens with a link to the next.
+    Linked,
+}
+
 /// A receive ring and how far it has been read. Counters are in WQEs.
 #[derive(Debug)]
 pub struct ReceiveRing {
@@ -66,12 +76,33 @@ pub struct ReceiveRing {
     record: DmaAddress,
     posted: u16,
     taken: u16,
+    order: Order,
+    /// Where the last link led.
+    next: u16,
 }
 
 impl ReceiveRing {
     /// A ring whose doorbell record is at `record`.
     pub fn new(ring: Ring, record: DmaAddress) -> Self {
-        Self { ring, record, posted: 0, taken: 0 }
+        Self { ring, record, posted: 0, taken: 0, order: Order::Cyclic, next: 0 }
+    }
+
+    /// The same ring, taken in another order.
+    pub fn in_order(self, order: Order) -> Self {
+        Self { order, ..self }
+    }
+
+    /// Takes the next posted WQE.
+    #[inline]
+    fn take(&mut self, memory: &GuestMemory, owner: Owner) -> Option<Receive> {
+        let mut index = self.claim(memory)?;
+        if self.order == Order::Linked {
+            index = self.next & (self.ring.entries() - 1) as u16;
+            let link: SrqLink = self.read(memory, index, 0).unwrap_or_default();
+            self.next = link.next_wqe_index();
+        }
+        let offset = if self.order == Order::Cyclic { 0 } else { SEGMENT_SIZE };
+        Some(Receive { index, owner, segments: self.scatter_list(memory, index, offset) })
     }
 
     /// The WQEs that wait. Receives have no doorbell, so this reads the record.
@@ -128,7 +159,6 @@ pub struct XrcTarget {
 #[derive(Debug)]
 pub struct Srq {
     wqes: ReceiveRing,
-    next: u16,
     pub pd: Pdn,
     pub xrc: Option<XrcTarget>,
     /// An event is raised, once, when fewer WQEs than this remain.
@@ -138,7 +168,7 @@ pub struct Srq {
 impl Srq {
     /// An SRQ whose list starts at its first WQE.
     pub fn new(wqes: ReceiveRing, pd: Pdn, xrc: Option<XrcTarget>, limit: u16) -> Self {
-        Self { wqes, next: 0, pd, xrc, limit }
+        Self { wqes: wqes.in_order(Order::Linked), pd, xrc, limit }
     }
 
     /// The ring that holds the WQEs.
@@ -158,7 +188,7 @@ pub enum ReceiveQueue {
 impl ReceiveQueue {
     pub(crate) fn restart(&mut self) {
         if let Self::Own(ring) = self {
-            (ring.posted, ring.taken) = (0, 0);
+            (ring.posted, ring.taken, ring.next) = (0, 0, 0);
         }
     }
 
@@ -179,10 +209,7 @@ impl ReceiveQueue {
     pub(crate) fn take(&mut self, path: &mut DataPath, owner: Owner) -> Option<Receive> {
         match self {
             Self::None => None,
-            Self::Own(ring) => {
-                let index = ring.claim(&path.memory)?;
-                Some(Receive { index, owner, segments: ring.scatter_list(&path.memory, index, 0) })
-            }
+            Self::Own(ring) => ring.take(&path.memory, owner),
             Self::Shared(srqn) => path.take_shared(*srqn, owner),
         }
     }
@@ -194,11 +221,7 @@ impl DataPath {
         const NO_USER_INDEX: u32 = 0xff_ffff;
 
         let srq = self.srqs.get_mut(srqn)?;
-        srq.wqes.claim(&self.memory)?;
-        let index = srq.next & (srq.wqes.ring.entries() - 1) as u16;
-        let link: Option<SrqLink> = srq.wqes.read(&self.memory, index, 0).ok();
-        srq.next = link.unwrap_or_default().next_wqe_index();
-        let segments = link.and_then(|_| srq.wqes.scatter_list(&self.memory, index, SEGMENT_SIZE));
+        let wqe = srq.wqes.take(&self.memory, owner)?;
         if srq.limit > 0 && srq.wqes.waiting(&self.memory) < srq.limit {
             srq.limit = 0;
             let event = Eqe::default().with_event_type(EventType::SRQ_LIMIT).with_queue(srqn.0);
@@ -207,6 +230,6 @@ impl DataPath {
         let (cqn, user_index) =
             srq.xrc.map_or((owner.cqn, owner.user_index), |xrc| (xrc.cqn, xrc.user_index));
         let user_index = if user_index == NO_USER_INDEX { srqn.0 } else { user_index };
-        Some(Receive { index, owner: Owner { pd: srq.pd, cqn, user_index }, segments })
+        Some(Receive { owner: Owner { pd: srq.pd, cqn, user_index }, ..wqe })
     }
 }

@@ -23,7 +23,6 @@ pub(crate) enum Sleeper {
 
 /// What a QP number names.
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "nearly all are QPs, and each is boxed by its table")]
 pub enum QueueKind {
     Qp(Qp),
     Sq(Sq),

@@ -72,7 +72,10 @@ impl DataPath {
                 let table = FlowTableType::RDMA_RX;
                 match self.steering.steer(table, &packet, Qpn(0), &mut self.counters) {
                     Verdict::Drop => {}
-                    _ => self.receive_roce(train, origin),
+                    Verdict::Forward { tirs, flow_tag } => {
+                        self.receive_as_frames(&packet, origin, &tirs, flow_tag);
+                    }
+                    Verdict::Miss | Verdict::Allow => self.receive_roce(train, origin),
                 }
             }
             Packet::Roce(_) => {}

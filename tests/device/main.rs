@@ -9,6 +9,7 @@ mod completion_queues;
 mod counter_sets;
 mod datagrams;
 mod errors;
+mod ethernet;
 mod faults;
 mod function;
 mod hostile;

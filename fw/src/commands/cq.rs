@@ -34,6 +34,7 @@ pub(super) fn modify(function: &mut Function, request: Request<ModifyCqIn>) -> R
     const RESIZE: u16 = 1;
     const PERIOD: u32 = 1 << 0;
     const COUNT: u32 = 1 << 1;
+    const PERIOD_MODE: u32 = 1 << 4;
     let (path, context) = (&mut function.path, request.cq_context());
     let cq = path.cqs.get_mut(request.cqn());
     let cq = cq.ok_or(CommandError::new(Status::BAD_RESOURCE_STATE, 0x1d_7771))?;
@@ -42,7 +43,12 @@ pub(super) fn modify(function: &mut Function, request: Request<ModifyCqIn>) -> R
         cq.resize(&path.memory, context, ring).map_err(|_| CommandError::CQ_TOO_SMALL)?;
     } else {
         let selected = request.modify_field_select_resize_field_select();
-        require(selected & !(PERIOD | COUNT) == 0, CommandError::UNSUPPORTED)?;
+        require(selected & !(PERIOD | COUNT | PERIOD_MODE) == 0, CommandError::UNSUPPORTED)?;
+        // The other mode, in which each completion starts the period again, is not advertised.
+        require(
+            selected & PERIOD_MODE == 0 || context.cq_period_mode() == 0,
+            CommandError::UNSUPPORTED,
+        )?;
         let period = (selected & PERIOD != 0).then(|| context.cq_period());
         cq.moderate(period, (selected & COUNT != 0).then(|| context.cq_max_count()));
     }

@@ -40,6 +40,14 @@ pub(super) fn destroy_tis(
     Ok(ReplyHeader::default())
 }
 
+fn check_tir(context: &Tirc) -> Result<()> {
+    const LRO_OF_IPV4_AND_IPV6: u8 = 0b11;
+    let known = context.disp_type() <= 1
+        && context.rx_hash_fn() <= 2
+        && context.packet_merge_mask() <= LRO_OF_IPV4_AND_IPV6;
+    require(known, CommandError::UNSUPPORTED)
+}
+
 fn tir_references(context: &Tirc) -> [Reference; 2] {
     let target = match context.disp_type() {
         0 => Reference::Rq(context.inline_rqn()),
@@ -53,7 +61,7 @@ pub(super) fn create_tir(
     request: Request<CreateTirIn>,
 ) -> Result<CreateTirOut> {
     let context = request.ctx();
-    require(context.disp_type() <= 1 && context.rx_hash_fn() <= 2, CommandError::UNSUPPORTED)?;
+    check_tir(&context)?;
     let tirn = function.referring_to(&tir_references(&context), |function| {
         Ok(function.path.tirs.insert(context)?)
     })?;
@@ -66,7 +74,12 @@ pub(super) fn modify_tir(
 ) -> Result<ReplyHeader> {
     let tir = function.path.tirs.get_mut(request.tirn()).ok_or(CommandError::NO_SUCH_OBJECT)?;
     let (selected, given) = (request.bitmask(), request.ctx());
-    require(given.rx_hash_fn() <= 2 && given.packet_merge_mask() == 0, CommandError::UNSUPPORTED)?;
+    check_tir(&given)?;
+    if selected.packet_merge() {
+        tir.set_packet_merge_mask(given.packet_merge_mask());
+        tir.set_lro_max_ip_payload_size(given.lro_max_ip_payload_size());
+        tir.set_lro_timeout_period_usecs(given.lro_timeout_period_usecs());
+    }
     if selected.self_lb_en() {
         tir.set_self_lb_block(given.self_lb_block());
     }

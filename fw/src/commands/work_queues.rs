@@ -2,7 +2,7 @@
 
 use cxemu_counters::{SetRef, SetRole};
 use cxemu_ifc::*;
-use cxemu_qpc::{QueueKind, ReceiveQueue, Rq, Sq};
+use cxemu_qpc::{Order, QueueKind, ReceiveQueue, Rq, Sq, Strides};
 
 use super::rings;
 use crate::Function;
@@ -10,7 +10,10 @@ use crate::error::{CommandError, Result, require};
 use crate::references::Reference;
 use crate::request::Request;
 
+/// Values of `wq_type`.
 const CYCLIC: u8 = 1;
+const LINKED_STRIDING: u8 = 2;
+const CYCLIC_STRIDING: u8 = 3;
 /// The `mem_rq_type` of a queue that takes its WQEs from an SRQ.
 const FROM_SRQ: u8 = 1;
 
@@ -116,9 +119,15 @@ pub(super) fn create_rq(
 ) -> Result<CreateRqOut> {
     let (context, wq) = (request.ctx(), request.ctx().wq());
     require(context.state() == WqState::RESET, CommandError::WRONG_STATE)?;
-    let wqes = match (context.mem_rq_type(), wq.wq_type()) {
-        (FROM_SRQ, _) => ReceiveQueue::Shared(context.rmpn()),
-        (0, CYCLIC) => ReceiveQueue::Own(rings::receive_of(&wq, request.tail)?),
+    let own = |order| {
+        Result::Ok(ReceiveQueue::Own(rings::receive_of(&wq, request.tail)?.in_order(order)))
+    };
+    let strides = || Strides::new(&wq).ok_or(CommandError::OUT_OF_RANGE);
+    let (wqes, strides) = match (context.mem_rq_type(), wq.wq_type()) {
+        (FROM_SRQ, _) => (ReceiveQueue::Shared(context.rmpn()), None),
+        (0, CYCLIC) => (own(Order::Cyclic)?, None),
+        (0, LINKED_STRIDING) => (own(Order::Linked)?, Some(strides()?)),
+        (0, CYCLIC_STRIDING) => (own(Order::CyclicWithLinks)?, Some(strides()?)),
         _ => return Err(CommandError::UNSUPPORTED),
     };
     let set = counter_set(function, context.counter_set_id())?;
@@ -126,7 +135,7 @@ pub(super) fn create_rq(
         Ok(function
             .path
             .queues
-            .insert_with(|rqn| QueueKind::Rq(Rq::new(rqn, context, set, wqes)).into())?)
+            .insert_with(|rqn| QueueKind::Rq(Rq::new(rqn, context, set, wqes, strides)).into())?)
     })?;
     // The netdev's queue for the time that it is down has the smallest ring, and never fills it.
     let role = if wq.log_wq_sz() == 0 { SetRole::DropQueue } else { SetRole::Ethernet };

@@ -1,12 +1,15 @@
 //! From steering's choice of TIRs to a receive queue.
 
+use std::time::Duration;
+
 use cxemu_counters::Counter;
-use cxemu_ifc::{Cqe, FlowTableType, Qpn, Tirc};
-use cxemu_net::offload::{self, Inspection, L3, L4};
+use cxemu_ifc::{Cqe, FlowTableType, Qpn, Tirc, Tirn};
+use cxemu_net::offload::{self, Inspection, L3, L4, Run};
 use cxemu_net::{Mac, Packet};
 use cxemu_steering::Verdict;
 
-use super::rq::Arrival;
+use super::delivery::Arrival;
+use super::strides::Lro;
 use crate::{DataPath, Origin, QueueKind};
 
 /// `disp_type` of a TIR that leads to a table of queues.
@@ -39,11 +42,14 @@ fn hash(tir: &Tirc, headers: &Inspection<'_>) -> (u32, u8) {
         if fields[0].is_empty() && fields[1].is_empty() { 0 } else { 1 + u8::from(l3 == L3::Ipv6) };
     let l4_code =
         if fields[2].is_empty() && fields[3].is_empty() { 0 } else { 1 + u8::from(l4 == L4::Udp) };
-    // A symmetric hash takes the XOR of the two ends in the place of each.
+    // A symmetric hash takes the OR of the two ends, and then their XOR.
     let other_end = |place: usize| if tir.rx_hash_symmetric() { fields[place ^ 1] } else { &[] };
     let input = (0..fields.len()).flat_map(|place| {
         let other = other_end(place).iter().chain(std::iter::repeat(&0));
-        fields[place].iter().zip(other).map(|(byte, other)| byte ^ other)
+        fields[place].iter().zip(other).map(move |(byte, other)| match place % 2 {
+            0 => byte | other,
+            _ => byte ^ other,
+        })
     });
     let value = match tir.rx_hash_fn() {
         0 => return (0, 0),
@@ -51,6 +57,19 @@ fn hash(tir: &Tirc, headers: &Inspection<'_>) -> (u32, u8) {
         _ => input.fold(0, |sum, byte| sum ^ byte).reverse_bits().into(),
     };
     (value, l4_code << 6 | l3_code << 2)
+}
+
+/// The terms on which a TIR merges a frame with others, if it does.
+fn lro(tir: &Tirc, frame: &[u8], headers: &Inspection<'_>) -> Option<Lro> {
+    let version = if headers.l3? == L3::Ipv4 { 0b01 } else { 0b10 };
+    if tir.packet_merge_mask() & version == 0 {
+        return None;
+    }
+    Some(Lro {
+        run: Run::of(frame, headers)?,
+        most_ip_payload: usize::from(tir.lro_max_ip_payload_size()) * 256,
+        patience: Duration::from_micros(tir.lro_timeout_period_usecs().into()),
+    })
 }
 
 impl DataPath {
@@ -72,19 +91,34 @@ impl DataPath {
 
     pub(crate) fn receive_frame(&mut self, frame: &[u8], origin: Origin) {
         let packet = Packet::Frame(frame);
-        let (tirs, flow_tag) =
-            match self.steering.steer(FlowTableType::NIC_RX, &packet, Qpn(0), &mut self.counters) {
-                Verdict::Forward { tirs, flow_tag } => (tirs, flow_tag),
-                Verdict::Drop => return,
-                Verdict::Miss | Verdict::Allow => {
-                    return self.counters.add(Counter::RxSteerMissedPackets, 1);
-                }
-            };
+        match self.steering.steer(FlowTableType::NIC_RX, &packet, Qpn(0), &mut self.counters) {
+            Verdict::Forward { tirs, flow_tag } => self.spread(frame, origin, &tirs, flow_tag),
+            Verdict::Drop => {}
+            Verdict::Miss | Verdict::Allow => self.counters.add(Counter::RxSteerMissedPackets, 1),
+        }
+    }
+
+    /// Gives RoCE packets to TIRs, in place of their QP.
+    pub(crate) fn receive_as_frames(
+        &mut self,
+        packet: &Packet<'_>,
+        origin: Origin,
+        tirs: &[Tirn],
+        flow_tag: u32,
+    ) {
+        let mut encoder = std::mem::take(&mut self.encoder);
+        // Encoding cannot fail: the sender checked the payload against the memory that it holds.
+        let _ = encoder.encode(packet, |frame| self.spread(frame, origin, tirs, flow_tag));
+        self.encoder = encoder;
+    }
+
+    /// Gives a copy of a frame to the queue that each TIR chooses.
+    fn spread(&mut self, frame: &[u8], origin: Origin, tirs: &[Tirn], flow_tag: u32) {
         let headers = offload::inspect(frame);
-        for tirn in tirs {
+        for &tirn in tirs {
             let Some(tir) = self.tirs.get(tirn) else { continue };
             if let Origin::Loopback(source) = origin
-                && !self.takes_looped(tir, source, packet.destination())
+                && !self.takes_looped(tir, source, Packet::Frame(frame).destination())
             {
                 continue;
             }
@@ -98,7 +132,8 @@ impl DataPath {
                 _ => Some(tir.inline_rqn()),
             };
             let cqe = Cqe::default().with_rss_hash_result(hash).with_rss_hash_type(hash_type);
-            let arrival = Arrival { frame, headers: &headers, cqe: cqe.with_flow_tag(flow_tag) };
+            let (cqe, lro) = (cqe.with_flow_tag(flow_tag), lro(tir, frame, &headers));
+            let arrival = Arrival { frame, headers: &headers, cqe, lro };
             let Some(rqn) = rqn else { continue };
             self.with_queue(rqn, |queue, path| {
                 if let QueueKind::Rq(rq) = queue {

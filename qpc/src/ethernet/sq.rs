@@ -10,6 +10,7 @@ use crate::flush::Flush;
 use crate::keys::{Access, Use};
 use crate::segments::Segments;
 use crate::send_queue::{WqeReader, send_completion};
+use crate::umr::Umr;
 use crate::{Burst, DataPath, SendQueue, limits};
 
 /// The largest send: a whole LSO payload and its headers.
@@ -67,11 +68,12 @@ impl Sq {
     }
 
     pub(crate) fn take_turn(&mut self, path: &mut DataPath, burst: &mut Burst) {
-        let priority = path.tises.get(self.context.tis_num_0()).map_or(0, |tis| tis.prio() >> 1);
+        // A queue with no TIS only refills receive buffers, which no pause frame stops.
+        let priority = path.tises.get(self.context.tis_num_0()).map(|tis| tis.prio() >> 1);
         while self.rung
             && self.context.state() == WqState::READY
             && burst.room() > 0
-            && burst.admits(priority)
+            && priority.is_none_or(|priority| burst.admits(priority))
         {
             self.rung = self.serve_one(path, burst);
         }
@@ -84,7 +86,7 @@ impl Sq {
     /// Sends or flushes the next WQE, if there is one.
     fn serve_one(&mut self, path: &mut DataPath, burst: &mut Burst) -> bool {
         let ready = self.context.state() == WqState::READY;
-        let (control, send) = match self.wqes.fetch(&path.memory, self.sqn, &mut burst.wqe) {
+        let (control, work) = match self.wqes.fetch(&path.memory, self.sqn, &mut burst.wqe) {
             Ok(Some(wqe)) => (wqe.control, if ready { parse(wqe) } else { Err(Failure::FLUSHED) }),
             Ok(None) => return false,
             Err(_) => {
@@ -93,7 +95,14 @@ impl Sq {
             }
         };
         burst.charge(0);
-        let sent = send.and_then(|send| send.map_or(Ok(()), |send| self.send(path, burst, &send)));
+        let sent = work.and_then(|work| match work {
+            Work::Nothing => Ok(()),
+            Work::Send(offloads, data) => self.send(path, burst, offloads, &data),
+            Work::Umr(umr, translations) if self.context.reg_umr() => {
+                umr.execute(path, self.user(), &translations)
+            }
+            Work::Umr(..) => Err(Failure::MALFORMED_SEND),
+        });
         let cqe = send_completion(control, self.sqn, self.context.user_index());
         // The frames are copies, so the WQE completes at once.
         let completed = match sent {
@@ -109,34 +118,45 @@ impl Sq {
         true
     }
 
-    fn send(&self, path: &DataPath, burst: &mut Burst, send: &Send) -> Result<(), Failure> {
-        let user =
-            Use { pd: Some(self.context.wq().pd()), qpn: self.sqn, access: Access::LocalRead };
+    fn user(&self) -> Use {
+        Use { pd: Some(self.context.wq().pd()), qpn: self.sqn, access: Access::LocalRead }
+    }
+
+    fn send(
+        &self,
+        path: &DataPath,
+        burst: &mut Burst,
+        offloads: offload::Transmit,
+        data: &Segments,
+    ) -> Result<(), Failure> {
         let mut frame = std::mem::take(&mut burst.scratch);
         frame.clear();
-        send.data.read(path, user, &mut frame)?;
-        let sent = send.offloads.apply(&mut frame, |frame| burst.push_frame(self.sqn, frame));
+        data.read(path, self.user(), &mut frame)?;
+        let sent = offloads.apply(&mut frame, |frame| burst.push_frame(self.sqn, frame));
         burst.scratch = frame;
         sent.map_err(|_| Failure::MALFORMED_SEND)
     }
 }
 
-struct Send {
-    offloads: offload::Transmit,
-    data: Segments,
+/// What a WQE asks for.
+enum Work {
+    Nothing,
+    Send(offload::Transmit, Segments),
+    /// A change to a key, with its translations.
+    Umr(Umr, Segments),
 }
 
-/// What a WQE sends; a NOP sends nothing.
-fn parse(mut wqe: WqeReader<'_>) -> Result<Option<Send>, Failure> {
+fn parse(mut wqe: WqeReader<'_>) -> Result<Work, Failure> {
     wqe.rest()?;
+    let mut data = Segments::default();
     let segmented = match wqe.control.opcode() {
-        WqeOpcode::NOP => return Ok(None),
+        WqeOpcode::NOP => return Ok(Work::Nothing),
+        WqeOpcode::UMR => return Ok(Work::Umr(Umr::parse(&mut wqe, &mut data)?, data)),
         WqeOpcode::SEND => false,
         WqeOpcode::LSO => true,
         _ => return Err(Failure::MALFORMED_SEND),
     };
     let ethernet: EthernetSegment = wqe.segment()?;
-    let mut data = Segments::default();
     if !ethernet.insert_vlan() {
         wqe.inline(2, ethernet.inline_size().into(), &mut data)?;
     }
@@ -150,5 +170,5 @@ fn parse(mut wqe: WqeReader<'_>) -> Result<Option<Send>, Failure> {
         mss: NonZeroU16::new(ethernet.mss()).filter(|_| segmented),
         vlan_tci: ethernet.insert_vlan().then(|| ethernet.vlan_tci()),
     };
-    Ok(Some(Send { offloads, data }))
+    Ok(Work::Send(offloads, data))
 }

@@ -121,6 +121,9 @@ class Ethernet(CounterTest):
 
     def test_frames_that_come_faster_than_the_ring_is_refilled(self):
         count = 500
+        # The smallest ring of strides would hold all these frames.
+        run(f"ethtool --set-priv-flags {NEAR.netdev} rx_striding_rq off")
+        self.addCleanup(run, f"ethtool --set-priv-flags {NEAR.netdev} rx_striding_rq on")
         run(f"ethtool -G {NEAR.netdev} rx 64")
         self.addCleanup(run, f"ethtool -G {NEAR.netdev} rx 1024")
         sender = Endpoint(FAR)

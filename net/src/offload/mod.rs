@@ -1,5 +1,7 @@
 //! What a card does to plain Ethernet frames: checksums, segmentation, tags and the RSS hash.
 
+mod merge;
+
 use std::num::NonZeroU16;
 
 use etherparse::IpNumber;
@@ -10,6 +12,7 @@ use crate::headers::{
     ETHERNET_LEN, Headers, MACS_LEN, MIN_FRAME_LEN, be16, ether_type, set_be16, vlan_tci,
 };
 pub use crate::headers::{L3, L4};
+pub use merge::Run;
 
 const IPV4_CHECKSUM_AT: usize = 10;
 const IPV6_HEADER_LEN: usize = 40;
@@ -146,7 +149,8 @@ fn fill_l4_checksum(frame: &mut [u8], headers: &Headers) {
     let Some(l4) = headers.l4 else { return };
     let at = l4_checksum_at(headers, l4);
     set_be16(frame, at, 0);
-    let value = !l4_sum(frame, headers, l4);
+    let transport = checksum(&frame[headers.transport..headers.end]);
+    let value = !joined(pseudo_sum(frame, headers, l4), 0, transport);
     // To UDP, zero means that there is no checksum.
     set_be16(frame, at, if value == 0 && l4 == L4::Udp { u16::MAX } else { value });
 }
@@ -158,24 +162,28 @@ fn l4_checksum_at(headers: &Headers, l4: L4) -> usize {
     }
 }
 
-/// The sum of the pseudo-header and the transport's bytes.
-fn l4_sum(frame: &[u8], headers: &Headers, l4: L4) -> u16 {
+/// The sum of the pseudo-header.
+fn pseudo_sum(frame: &[u8], headers: &Headers, l4: L4) -> u16 {
     let protocol = match l4 {
         L4::Tcp => IpNumber::TCP,
         L4::Udp => IpNumber::UDP,
     };
-    let bytes = &frame[headers.transport..headers.end];
     let sum = Sum16BitWords::new()
         .add_slice(&frame[headers.addresses()])
         .add_2bytes([0, protocol.0])
-        .add_slice(&bytes.len().to_be_bytes())
-        .add_slice(bytes);
+        .add_slice(&(headers.end - headers.transport).to_be_bytes());
     !sum.ones_complement().to_be()
 }
 
 /// The ones' complement sum of big-endian 16-bit words, not inverted.
 pub fn checksum(bytes: &[u8]) -> u16 {
     !Sum16BitWords::new().add_slice(bytes).ones_complement().to_be()
+}
+
+/// The sum of `len` bytes whose sum is `first`, and of those after them whose sum is `second`.
+pub fn joined(first: u16, len: usize, second: u16) -> u16 {
+    let (sum, carry) = first.overflowing_add(second.rotate_left(8 * (len % 2) as u32));
+    sum + u16::from(carry)
 }
 
 /// Sets the congestion mark of an ECN-capable IP packet, and says whether it was one.
@@ -201,6 +209,8 @@ pub struct Inspection<'a> {
     /// Whether the TCP or UDP checksum is right, or absent where UDP over IPv4 allows that.
     pub l4_ok: bool,
     pub vlan_tci: Option<u16>,
+    /// The sum of all that follows the Ethernet header and that tag.
+    pub sum: u16,
     /// The source and then the destination address; empty without `l3`.
     pub addresses: &'a [u8],
     /// The source and then the destination port; empty without `l4`.
@@ -210,14 +220,18 @@ pub struct Inspection<'a> {
 /// Parses a received frame and verifies its checksums.
 pub fn inspect(frame: &[u8]) -> Inspection<'_> {
     let vlan_tci = vlan_tci(frame);
+    let start = ETHERNET_LEN + vlan_tci.map_or(0, |_| 4);
     let Some(headers) = Headers::locate(frame) else {
-        return Inspection { vlan_tci, ..Inspection::default() };
+        let sum = checksum(frame.get(start..).unwrap_or_default());
+        return Inspection { vlan_tci, sum, ..Inspection::default() };
     };
-    let Headers { l3, l4, transport, truncated, .. } = headers;
+    let Headers { l3, l4, transport, end, truncated, .. } = headers;
+    let transport_sum = checksum(&frame[transport..end]);
+    let packet_sum = joined(checksum(&frame[start..transport]), transport - start, transport_sum);
     let l3_sum_ok = l3 == L3::Ipv6 || checksum(&frame[headers.ipv4_header(frame)]) == u16::MAX;
     let l4_sum_ok = l4.is_some_and(|l4| match (l4, be16(frame, l4_checksum_at(&headers, l4))) {
         (L4::Udp, Some(0)) => l3 == L3::Ipv4,
-        _ => l4_sum(frame, &headers, l4) == u16::MAX,
+        _ => joined(pseudo_sum(frame, &headers, l4), 0, transport_sum) == u16::MAX,
     });
     Inspection {
         l3: Some(l3),
@@ -225,6 +239,7 @@ pub fn inspect(frame: &[u8]) -> Inspection<'_> {
         l3_ok: l3_sum_ok && !truncated,
         l4_ok: l4_sum_ok && !truncated,
         vlan_tci,
+        sum: joined(packet_sum, end - start, checksum(&frame[end..])),
         addresses: &frame[headers.addresses()],
         ports: l4.map_or(&[], |_| &frame[transport..transport + 4]),
     }
