@@ -47,7 +47,17 @@ on_both_kernels!(drivers_and_tools, pyverbs_suite, counters, no_counter_sets, in
 
 fn drivers_and_tools(kernel: &str) {
     // `reload` is last, since it also checks the log that the others leave.
-    let modules = ["probe", "data", "network", "programs", "perftest", "nvme", "reload"];
+    let modules = [
+        "probe",
+        "ethernet",
+        "ethernet_traffic",
+        "data",
+        "network",
+        "programs",
+        "perftest",
+        "nvme",
+        "reload",
+    ];
     checks(kernel, &["--cards", "2"], &modules);
 }
 
