@@ -33,6 +33,8 @@ enum Command {
     },
     /// List the live firmware objects
     Objects,
+    /// Print what has passed each port of the switch
+    Ports,
     /// Change or list the fault rules
     #[command(subcommand)]
     Fault(Fault),
@@ -99,6 +101,7 @@ fn request(command: Command, named_card: Option<u8>) -> Result<Request> {
             Request::CountersSet { card, name, value }
         }
         Command::Objects => Request::Objects { card },
+        Command::Ports => Request::Ports {},
         Command::Fault(Fault::Add { mut rule }) => {
             rule.extend(named_card.map(|card| format!("card={card}")));
             Request::FaultAdd { rule: rule.join(" ") }
@@ -121,6 +124,7 @@ fn print(request: &Request, result: Value, json: bool) -> io::Result<()> {
             members(&result).try_for_each(|(name, value)| writeln!(out, "{name} {value}"))?;
         }
         Request::Objects { .. } => print_objects(&mut out, &result)?,
+        Request::Ports {} => print_ports(&mut out, &result)?,
         Request::FaultList {} => print_rules(&mut out, serde_json::from_value(result)?)?,
         _ => {}
     }
@@ -135,16 +139,28 @@ fn print_objects(out: &mut impl Write, kinds: &Value) -> io::Result<()> {
     for (kind, objects) in members(kinds) {
         for object in objects.as_array().into_iter().flatten() {
             write!(out, "{kind}")?;
-            for (name, value) in members(object) {
-                match value {
-                    Value::String(text) => write!(out, " {name}={text}")?,
-                    other => write!(out, " {name}={other}")?,
-                }
-            }
-            writeln!(out)?;
+            print_members(out, object)?;
         }
     }
     Ok(())
+}
+
+fn print_ports(out: &mut impl Write, ports: &Value) -> io::Result<()> {
+    ports.as_array().into_iter().flatten().enumerate().try_for_each(|(number, port)| {
+        write!(out, "port {number}")?;
+        print_members(out, port)
+    })
+}
+
+/// Ends a line with `name=value` words.
+fn print_members(out: &mut impl Write, object: &Value) -> io::Result<()> {
+    for (name, value) in members(object) {
+        match value {
+            Value::String(text) => write!(out, " {name}={text}")?,
+            other => write!(out, " {name}={other}")?,
+        }
+    }
+    writeln!(out)
 }
 
 fn print_rules(out: &mut impl Write, rules: Vec<RuleReport>) -> io::Result<()> {

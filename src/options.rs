@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cxemu_emu::{MAX_CARDS, Rule, Scenario};
+use cxemu_emu::{BackEnd, MAX_CARDS, Rule, Scenario};
 use cxemu_harness::guest::{Guest, Kernel, Package};
 
 const LEAST_MEMORY: u64 = 256 << 20;
@@ -15,6 +15,21 @@ pub struct DeviceOptions {
     /// The number of cards on the switch [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_CARDS)))]
     cards: Option<u8>,
+    /// Give the cards the addresses of card N and up, to join another cxemu's switch [default: 0]
+    #[arg(long, value_name = "N")]
+    first_card: Option<u8>,
+    /// Add a switch port that listens on this socket, for QEMU's `-netdev stream` or --connect
+    #[arg(long, value_name = "PATH")]
+    listen: Vec<PathBuf>,
+    /// Add a switch port that connects to such a socket whenever it is there
+    #[arg(long, value_name = "PATH")]
+    connect: Vec<PathBuf>,
+    /// Add a switch port on this TAP device of the host
+    #[arg(long, value_name = "NAME")]
+    tap: Vec<String>,
+    /// Capture the frames of every port as pcapng
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
     /// A fault rule, active from power-on; repeatable
     #[arg(long = "fault", value_name = "RULE")]
     faults: Vec<Rule>,
@@ -33,12 +48,23 @@ pub struct DeviceOptions {
 }
 
 impl DeviceOptions {
+    fn back_ends(&self) -> Vec<BackEnd> {
+        BackEnd::list(self.listen.clone(), self.connect.clone(), self.tap.clone())
+    }
+
+    /// Whether any option is given that only cards of this process can follow.
+    fn shapes_cards(&self) -> bool {
+        [&self.trace, &self.pcap, &self.scenario].iter().any(|file| file.is_some())
+            || self.first_card.is_some()
+            || !self.faults.is_empty()
+            || !self.back_ends().is_empty()
+    }
+
     /// The scenario, or `None` for `--cards 0`.
     pub fn scenario(&self) -> Result<Option<Scenario>> {
         if self.cards == Some(0) {
-            let files = [&self.trace, &self.scenario, &self.control];
-            let alone = self.faults.is_empty() && files.iter().all(|file| file.is_none());
-            ensure!(alone, "--fault, --trace, --scenario and --control need a card");
+            let alone = !self.shapes_cards() && self.control.is_none();
+            ensure!(alone, "the other device options need a card");
             return Ok(None);
         }
         let file = self.scenario.as_deref().map(Scenario::load).transpose()?;
@@ -46,6 +72,9 @@ impl DeviceOptions {
         scenario.cards = self.cards.unwrap_or(scenario.cards);
         scenario.seed = self.seed.or(scenario.seed);
         scenario.trace = self.trace.clone().or(scenario.trace);
+        scenario.pcap = self.pcap.clone().or(scenario.pcap);
+        scenario.first_card = self.first_card.unwrap_or(scenario.first_card);
+        scenario.back_ends.extend(self.back_ends());
         scenario.faults.extend_from_slice(&self.faults);
         Ok(Some(scenario))
     }
@@ -60,6 +89,12 @@ pub struct GuestOptions {
     /// Add a Debian package to the guest; repeatable
     #[arg(long = "package", value_name = "NAME")]
     packages: Vec<Package>,
+    /// Add an ordinary NIC, cabled to the switch, in the network namespace `plain`
+    #[arg(long)]
+    plain_nic: bool,
+    /// Use the card that `cxemu serve` has at this socket, and make none; repeatable
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["cards", "seed", "plain_nic"])]
+    attach: Vec<PathBuf>,
     /// The number of CPUs
     #[arg(long, value_name = "N", default_value_t = Guest::default().cpus,
           value_parser = clap::value_parser!(u16).range(1..=255))]
@@ -90,8 +125,15 @@ pub struct GuestOptions {
 impl GuestOptions {
     pub fn into_guest(self, device: DeviceOptions) -> Result<Guest> {
         let default = Guest::default();
+        let own_cards = self.attach.is_empty();
+        ensure!(
+            own_cards || !device.shapes_cards(),
+            "with --attach, give the device options to `cxemu serve`"
+        );
         Ok(Guest {
-            scenario: device.scenario()?,
+            scenario: if own_cards { device.scenario()? } else { None },
+            attached: self.attach,
+            plain_nic: self.plain_nic,
             control: device.control,
             kernel: self.kernel,
             kernel_arguments: self.kernel_arguments,

@@ -51,7 +51,7 @@ fn boot(
         monitor.say(explanation);
     }
     if let Some(cards) = &outcome.cards {
-        report_unfired(&cards.unfired_faults, monitor);
+        report_unused(&cards.unfired_faults, &cards.unused_back_ends, monitor);
         if outcome.status() != 0 {
             monitor.say(format_args!("this run had --seed {}", cards.seed));
         }
@@ -59,7 +59,11 @@ fn boot(
     Ok(outcome.status())
 }
 
-pub fn report_unfired(rules: &[RuleReport], monitor: &Monitor) {
+/// Tells of settings that had no effect, which may be mistakes.
+pub fn report_unused(rules: &[RuleReport], back_ends: &[String], monitor: &Monitor) {
+    for name in back_ends {
+        monitor.say(format_args!("this back end never had a peer: {name}"));
+    }
     for report in rules {
         monitor.say(format_args!("this fault rule never fired: {}", report.rule));
     }

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cxemu_emu::{Server, Sockets};
 use cxemu_harness::guest::{Monitor, attachment_arguments};
 
 use crate::options::{DeviceOptions, memory_size};
-use crate::run::report_unfired;
+use crate::run::report_unused;
 
 const SIGNAL_POLL: Duration = Duration::from_millis(50);
 
@@ -19,6 +19,9 @@ pub struct Args {
     /// The vfio-user socket of card 0; further cards get PATH.1, PATH.2 and so on
     #[arg(long, value_name = "PATH")]
     socket: PathBuf,
+    /// Share the cards equally among this many guests, and print a line of arguments for each
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    guests: u8,
     /// The size of guest memory in the printed arguments
     #[arg(long, value_name = "SIZE", value_parser = memory_size, default_value = "2G")]
     memory: u64,
@@ -28,15 +31,25 @@ pub struct Args {
 
 pub fn execute(args: Args, monitor: &Monitor) -> Result<u8> {
     let scenario = args.device.scenario()?.context("there is no card to serve")?;
+    let Args { guests, memory, .. } = args;
+    ensure!(
+        scenario.cards.is_multiple_of(guests),
+        "--guests {guests} needs --cards to be a multiple of {guests}"
+    );
     let first = std::path::absolute(&args.socket)?;
     let functions: Vec<_> = (0..scenario.cards).map(|card| socket_of(&first, card)).collect();
-    let arguments = attachment_arguments(&functions, args.memory)?;
+    let mut lines = String::new();
+    for sockets in functions.chunks((scenario.cards / guests).into()) {
+        lines +=
+            &shlex::try_join(attachment_arguments(sockets, memory)?.iter().map(String::as_str))?;
+        lines.push('\n');
+    }
     let control = args.device.control.into_iter().collect();
     let server = Server::start(&scenario, Sockets { functions, control })?;
 
     let seed = server.seed();
     monitor.say(format_args!("serving until Ctrl-C, with --seed {seed}. Add to QEMU's arguments:"));
-    writeln!(io::stdout(), "{}", shlex::try_join(arguments.iter().map(String::as_str))?)?;
+    io::stdout().write_all(lines.as_bytes())?;
 
     while !monitor.interrupted.load(Ordering::Relaxed) {
         match server.failures().recv_timeout(SIGNAL_POLL) {
@@ -46,7 +59,7 @@ pub fn execute(args: Args, monitor: &Monitor) -> Result<u8> {
             Err(_ended) => break,
         }
     }
-    report_unfired(&server.unfired_faults(), monitor);
+    report_unused(&server.unfired_faults(), &server.unused_back_ends(), monitor);
     server.stop()?;
     monitor.say("stopped");
     Ok(0)

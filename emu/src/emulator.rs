@@ -1,15 +1,18 @@
 //! A scenario's cards, with no threads and no clock.
 
 use cxemu_fw::{Burst, Card, CardSettings, Function, Notice};
-use cxemu_net::{PortId, PortStatistics, Switch, Time};
+use cxemu_net::{PortId, PortStatistics, Switch, Time, wire};
 use cxemu_pcie::GuestMemory;
 
+use crate::capture::Capture;
 use crate::commands::Commands;
 use crate::faults::Faults;
-use crate::held::Held;
 use crate::network::{Network, Stations};
 use crate::trace::{Record, Trace};
-use crate::{Error, Failure, Observation, Result, Rule, RuleId, RuleReport, Scenario};
+use crate::{
+    Cable, Error, Failure, Observation, PortReport, Result, Rule, RuleId, RuleReport, Scenario,
+    StationReport,
+};
 
 /// What a port reports when the scenario gives its link no rate.
 const UNTHROTTLED_RATE_MBPS: u32 = 200_000;
@@ -55,10 +58,11 @@ pub struct Emulator {
     /// The last that was not taken.
     failure: Option<Failure>,
     cards: u8,
+    port_names: Vec<String>,
 }
 
 impl Emulator {
-    /// Powers on the cards and creates the trace file.
+    /// Powers on the cards and creates the trace and capture files.
     pub fn new(scenario: &Scenario) -> Result<Self> {
         scenario.validate()?;
         let seed = scenario.seed.unwrap_or_default();
@@ -66,25 +70,29 @@ impl Emulator {
         for rule in &scenario.faults {
             faults.add(rule.clone())?;
         }
-        let card = |index| {
+        let card = |index: u8| {
             Card::new(&CardSettings {
-                index,
+                index: scenario.first_card + index,
                 q_counter_sets: scenario.q_counter_sets,
                 line_rate_mbps: scenario.link.rate_mbps().unwrap_or(UNTHROTTLED_RATE_MBPS),
                 pause: scenario.link.pause_settings(),
             })
         };
         let cards = (0..scenario.cards).map(card).collect();
+        let port_names = scenario.port_names();
+        let capture = scenario.pcap.as_deref().map(|path| Capture::create(path, &port_names));
+        let capture = capture.transpose()?.unwrap_or_default();
         Ok(Self {
             network: Network {
-                stations: Stations { cards, faults, observers: Vec::new(), held: Held::default() },
-                switch: Switch::new(scenario.cards.into(), scenario.link, seed),
+                stations: Stations::new(cards, scenario.back_ends.len(), faults, capture),
+                switch: Switch::new(port_names.len(), scenario.link, seed),
                 burst: Burst::default(),
             },
             commands: (0..scenario.cards).map(FunctionId::card).map(Commands::new).collect(),
             trace: scenario.trace.as_deref().map(Trace::create).transpose()?.unwrap_or_default(),
             failure: None,
             cards: scenario.cards,
+            port_names,
         })
     }
 
@@ -181,13 +189,38 @@ impl Emulator {
         self.network.switch.statistics()
     }
 
-    /// Writes out the trace's buffer.
-    pub fn flush_trace(&mut self) {
+    /// Every port of the switch: the cards', then the back ends'.
+    pub fn ports(&self) -> Vec<PortReport> {
+        let Stations { malformed, outlets, .. } = &self.network.stations;
+        let cards = malformed.iter().map(|&malformed| StationReport::Card { malformed });
+        let back_ends = outlets.iter().map(|outlet| StationReport::BackEnd(outlet.state()));
+        let ports = self.port_names.iter().cloned().zip(self.switch_statistics());
+        (ports.zip(cards.chain(back_ends)))
+            .map(|((name, &frames), station)| PortReport { name, frames, station })
+            .collect()
+    }
+
+    /// Gives the frames for one of the scenario's back ends to `cable`. Panics if there is none
+    /// with this index.
+    pub fn plug(&mut self, back_end: usize, cable: Box<dyn Cable>) {
+        self.network.stations.outlets[back_end].cable = Some(cable);
+    }
+
+    /// Takes a frame from one of the scenario's back ends, and pads it if it is short but whole.
+    pub fn receive(&mut self, now: Time, back_end: usize, frame: &mut Vec<u8>) {
+        wire::pad(frame);
+        self.network.receive(now, back_end, frame);
+    }
+
+    /// Writes out the buffers of the trace and the capture.
+    pub fn flush_files(&mut self) {
         self.trace.flush();
+        self.network.stations.capture.flush();
     }
 
     /// A failure since the last call.
     pub fn take_failure(&mut self) -> Option<Failure> {
-        self.failure.take().or_else(|| self.trace.take_failure())
+        let failure = self.failure.take().or_else(|| self.trace.take_failure());
+        failure.or_else(|| self.network.stations.capture.take_failure())
     }
 }

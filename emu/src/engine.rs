@@ -26,11 +26,17 @@ const SPIN: Duration = Duration::from_micros(50);
 const SHORTEST_ROUND: Duration = Duration::from_micros(1);
 
 enum Message {
-    /// The one access that is frequent: nothing is allocated, and nobody waits.
+    /// The one frequent access: nothing is allocated, and nobody waits.
     BarWrite {
         function: FunctionId,
         offset: u64,
         data: SmallVec<[u8; 8]>,
+    },
+    /// A frame from a back end, whose buffer goes back to `home`.
+    Frame {
+        back_end: usize,
+        frame: Vec<u8>,
+        home: Sender<Vec<u8>>,
     },
     Call(Box<dyn FnOnce(&mut Engine) + Send>),
     Stop,
@@ -68,6 +74,21 @@ impl Handle {
             recv(result) -> result => result.map_err(|_| DeviceGone),
             recv(self.ended) -> _ => Err(DeviceGone),
         }
+    }
+
+    /// Hands over a frame from a back end, and has its buffer sent `home` afterwards.
+    pub fn post_frame(
+        &self,
+        back_end: usize,
+        frame: Vec<u8>,
+        home: Sender<Vec<u8>>,
+    ) -> Result<(), DeviceGone> {
+        self.post(Message::Frame { back_end, frame, home })
+    }
+
+    /// Disconnects when the engine has ended.
+    pub fn ended(&self) -> &Receiver<Infallible> {
+        &self.ended
     }
 
     fn post(&self, message: Message) -> Result<(), DeviceGone> {
@@ -119,7 +140,7 @@ impl Engine {
             let text = text.or(cause.downcast_ref::<&str>().copied()).unwrap_or_default();
             own.report(Failure::Crash(text.into()));
         }
-        self.emulator.flush_trace();
+        self.emulator.flush_files();
         self.report_failures(own);
     }
 
@@ -139,6 +160,10 @@ impl Engine {
                 Message::BarWrite { function, offset, data } => {
                     let now = self.now();
                     self.emulator.function(function).bar_write(now, offset, &data);
+                }
+                Message::Frame { back_end, mut frame, home } => {
+                    self.emulator.receive(self.now(), back_end, &mut frame);
+                    let _ = home.try_send(frame);
                 }
                 Message::Call(action) => action(self),
                 Message::Stop => return ControlFlow::Break(()),
@@ -160,7 +185,7 @@ impl Engine {
             // The socket thread that brings the message may need this core.
             thread::yield_now();
         }
-        self.emulator.flush_trace();
+        self.emulator.flush_files();
         self.report_failures(own);
         match queue.recv_timeout(deadline - self.now()) {
             Ok(message) => Some(message),

@@ -7,7 +7,7 @@ use cxemu_counters::NameError;
 use cxemu_pcie::{ClientError, SocketError};
 
 use crate::faults::MAX_RULES;
-use crate::{RuleError, UnknownName};
+use crate::{BackEnd, RuleError, UnknownName};
 
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -37,6 +37,8 @@ pub enum Error {
     SocketCount { sockets: usize, cards: u8 },
     #[error(transparent)]
     Socket(#[from] SocketError),
+    #[error("cannot open {0}: {1}")]
+    BackEnd(BackEnd, io::Error),
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
     #[error(transparent)]
@@ -63,6 +65,10 @@ pub enum Failure {
     Client { card: u8, cause: ClientError },
     #[error("cannot write the trace to {0}: {1}")]
     Trace(PathBuf, io::Error),
+    #[error("cannot write the capture to {0}: {1}")]
+    Capture(PathBuf, io::Error),
+    #[error("the back end {0} failed: {1}")]
+    BackEnd(BackEnd, io::Error),
     #[error("cannot accept clients on the control socket: {0}")]
     Control(io::Error),
     #[error("the device model crashed, which is a bug in cxemu: {0}")]
@@ -75,7 +81,11 @@ impl Failure {
         match self {
             Self::MemoryWithoutFile { .. } | Self::UnsharedMemory { .. } => true,
             Self::Client { cause, .. } => !matches!(cause, ClientError::Accept(_)),
-            Self::Trace(..) | Self::Control(_) | Self::Crash(_) => false,
+            Self::Trace(..)
+            | Self::Capture(..)
+            | Self::BackEnd(..)
+            | Self::Control(_)
+            | Self::Crash(_) => false,
         }
     }
 }

@@ -65,9 +65,14 @@ impl Held {
         self.packets.keys().next().map_or(Time::NEVER, |(due, _)| *due)
     }
 
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.bytes >= FULL
+    }
+
     /// When senders may next be able to go on.
     #[inline]
     pub fn room_at(&self) -> Time {
-        if self.bytes < FULL { Time(0) } else { self.next_deadline() }
+        if self.is_full() { self.next_deadline() } else { Time(0) }
     }
 }

@@ -1,8 +1,10 @@
-//! Cards assembled and running: the packet path, fault rules, the trace, and the sockets.
+//! Cards assembled and running: the packet path, fault rules, the trace, sockets and back ends.
 //!
 //! An [`Emulator`] has no threads and no clock, so tests run it in virtual time. A [`Server`] runs
 //! one in real time for QEMU.
 
+mod back_ends;
+mod capture;
 mod commands;
 pub mod control;
 mod emulator;
@@ -12,15 +14,18 @@ mod faults;
 mod fields;
 mod held;
 mod network;
+mod ports;
 mod scenario;
 mod server;
 mod spelling;
 mod trace;
 
+pub use back_ends::BackEnd;
 pub use emulator::{Emulator, FunctionId};
 pub use error::{Error, Failure, Result};
 pub use faults::{Direction, Rule, RuleError, RuleId, RuleReport};
 pub use network::Observation;
+pub use ports::{Cable, CableState, PortReport, StationReport};
 pub use scenario::{MAX_CARDS, Scenario};
 pub use server::{Server, Sockets};
 pub use spelling::{UnknownName, parse_number};

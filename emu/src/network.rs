@@ -2,10 +2,12 @@
 
 use cxemu_fw::{Burst, Card, Function, Origin};
 use cxemu_ifc::Qpn;
-use cxemu_net::{OwnedPacket, Packet, PortId, Switch, Time, ecn};
+use cxemu_net::{OwnedPacket, Packet, PortId, Switch, Time, ecn, wire};
 
+use crate::capture::Capture;
 use crate::faults::{Faults, PacketEffects, PacketSite};
 use crate::held::Held;
+use crate::ports::Outlet;
 use crate::{Direction, FunctionId};
 
 /// The most held packets that one round releases.
@@ -45,15 +47,31 @@ impl Hop {
     }
 }
 
-/// The cards, and the fault sites between them and the switch.
+/// The cards, the fault sites between them and the switch, and the back ends' ports after theirs.
 pub(crate) struct Stations {
     pub cards: Vec<Card>,
     pub faults: Faults,
     pub observers: Vec<Observer>,
     pub held: Held,
+    pub outlets: Vec<Outlet>,
+    pub capture: Capture,
+    /// For each card, the RoCE frames that could not be decoded.
+    pub malformed: Vec<u64>,
 }
 
 impl Stations {
+    pub fn new(cards: Vec<Card>, back_ends: usize, faults: Faults, capture: Capture) -> Self {
+        Self {
+            malformed: vec![0; cards.len()],
+            cards,
+            faults,
+            observers: Vec::new(),
+            held: Held::default(),
+            outlets: std::iter::repeat_with(Outlet::default).take(back_ends).collect(),
+            capture,
+        }
+    }
+
     #[inline]
     pub fn function(&mut self, id: FunctionId) -> &mut Function {
         id.select(&mut self.cards)
@@ -138,24 +156,36 @@ impl Stations {
     /// Carries a packet that has passed its sender's fault site.
     #[inline]
     fn carry(&mut self, switch: &mut Switch, now: Time, hop: Hop, packet: Packet) {
+        let from = hop.site.function.port();
+        self.capture.record(now, from, Direction::Tx, &packet);
         if hop.loopback {
             let site = PacketSite { direction: Direction::Rx, ..hop.site };
             self.arrive(now, Hop { site, wire: false, ..hop }, packet);
         }
         if hop.wire {
-            let from = hop.site.function.port();
             switch.send(now, from, packet, |to, packet| self.arrive_by_wire(now, to, packet));
         }
     }
 
     #[inline]
     fn arrive_by_wire(&mut self, now: Time, port: PortId, packet: Packet) {
+        if let Some(back_end) = port.0.checked_sub(self.cards.len()) {
+            return self.outlets[back_end].send(now, port, &packet, &mut self.capture);
+        }
+        self.capture.record(now, port, Direction::Rx, &packet);
         let site = PacketSite { function: FunctionId::on_port(port), direction: Direction::Rx };
         self.arrive(now, Hop { site, sender: Qpn(0), loopback: false, wire: true }, packet);
     }
 
+    /// Bytes stay bytes through the switch, so that only the card that gets them judges them.
     #[inline]
-    fn arrive(&mut self, now: Time, hop: Hop, packet: Packet) {
+    fn arrive(&mut self, now: Time, hop: Hop, mut packet: Packet) {
+        if let Packet::Frame(frame) = packet {
+            match wire::receive(frame) {
+                Ok(decoded) => packet = decoded,
+                Err(_) => return self.malformed[hop.site.function.port().0] += 1,
+            }
+        }
         self.pass(now, hop, packet, |stations, hop, packet| stations.deliver(now, hop, packet));
     }
 
@@ -214,6 +244,17 @@ impl Network {
                 });
             }
         }
+    }
+
+    /// Takes a frame from a back end.
+    pub fn receive(&mut self, now: Time, back_end: usize, frame: &[u8]) {
+        let Self { stations, switch, .. } = self;
+        let (from, packet) = (PortId(stations.cards.len() + back_end), Packet::Frame(frame));
+        stations.capture.record(now, from, Direction::Tx, &packet);
+        if stations.held.is_full() {
+            return switch.refuse(from);
+        }
+        switch.send(now, from, packet, |to, packet| stations.arrive_by_wire(now, to, packet));
     }
 
     /// When a function next has work and room to send.

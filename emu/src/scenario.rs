@@ -10,10 +10,14 @@ use cxemu_net::LinkSettings;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::{Error, Result, Rule, UnknownName};
+use crate::{BackEnd, Error, Result, Rule, UnknownName};
 
 /// The most cards on the switch.
 pub const MAX_CARDS: u8 = 16;
+
+/// The highest number that the first card can have.
+const MAX_FIRST_CARD: u8 = 64;
+const MAX_BACK_ENDS: u8 = 16;
 
 const VERSION: i64 = 1;
 const MAX_FILE_SIZE: u64 = 1 << 20;
@@ -22,6 +26,12 @@ const MAX_FILE_SIZE: u64 = 1 << 20;
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub cards: u8,
+    /// The number from which the first card's addresses come. Joined switches need different ones.
+    pub first_card: u8,
+    /// What is cabled to the switch besides the cards.
+    pub back_ends: Vec<BackEnd>,
+    /// The file that gets the frames of every port.
+    pub pcap: Option<PathBuf>,
     /// Seeds everything random. With none, an [`Emulator`](crate::Emulator) uses zero and a
     /// [`Server`](crate::Server) draws one.
     pub seed: Option<u64>,
@@ -38,6 +48,9 @@ impl Default for Scenario {
     fn default() -> Self {
         Self {
             cards: 1,
+            first_card: 0,
+            back_ends: Vec::new(),
+            pcap: None,
             seed: None,
             trace: None,
             faults: Vec::new(),
@@ -58,6 +71,14 @@ struct Contents {
     #[serde(rename = "version")]
     _version: Option<i64>,
     cards: Option<Spanned<usize>>,
+    first_card: Option<Spanned<usize>>,
+    #[serde(default)]
+    listen: Vec<PathBuf>,
+    #[serde(default)]
+    connect: Vec<PathBuf>,
+    #[serde(default)]
+    tap: Vec<String>,
+    pcap: Option<PathBuf>,
     seed: Option<u64>,
     trace: Option<PathBuf>,
     #[serde(default)]
@@ -99,6 +120,10 @@ fn check_cards(cards: usize) -> Result<u8> {
     check_range("cards", cards, 1..=MAX_CARDS)
 }
 
+fn check_first_card(card: usize) -> Result<u8> {
+    check_range("first_card", card, 0..=MAX_FIRST_CARD)
+}
+
 fn check_sets(sets: usize) -> Result<u8> {
     check_range("q_counter_sets", sets, 0..=u8::MAX)
 }
@@ -113,14 +138,17 @@ fn read_text(path: &Path) -> io::Result<String> {
 }
 
 impl Scenario {
-    /// Reads a scenario file. A relative `trace` starts from the file's folder.
+    /// Reads a scenario file. A relative path in it starts from the file's folder.
     pub fn load(path: &Path) -> Result<Self> {
         let text = read_text(path).map_err(|cause| Error::ScenarioFile(path.into(), cause))?;
         let mut scenario = Self::parse(&text).map_err(|Complaint(span, problem)| {
             let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
             Error::Scenario { path: path.into(), line, problem }
         })?;
-        scenario.trace = scenario.trace.map(|trace| path.with_file_name("").join(trace));
+        let sockets = scenario.back_ends.iter_mut().filter_map(BackEnd::path_mut);
+        for file in sockets.chain(&mut scenario.trace).chain(&mut scenario.pcap) {
+            *file = path.with_file_name("").join(&file);
+        }
         Ok(scenario)
     }
 
@@ -144,6 +172,9 @@ impl Scenario {
         let default = Self::default();
         Ok(Self {
             cards: checked(file.cards, check_cards)?.unwrap_or(default.cards),
+            first_card: checked(file.first_card, check_first_card)?.unwrap_or(default.first_card),
+            back_ends: BackEnd::list(file.listen, file.connect, file.tap),
+            pcap: file.pcap,
             seed: file.seed,
             trace: file.trace,
             faults: file.faults.iter().map(rule).collect::<Result<_, _>>()?,
@@ -153,9 +184,17 @@ impl Scenario {
         })
     }
 
+    /// The name of each port of the switch.
+    pub(crate) fn port_names(&self) -> Vec<String> {
+        let cards = (0..self.cards).map(|card| format!("card{card}"));
+        cards.chain(self.back_ends.iter().map(BackEnd::to_string)).collect()
+    }
+
     /// Checks the settings together, as starting the cards would.
     pub fn validate(&self) -> Result<()> {
         check_cards(self.cards.into())?;
+        check_first_card(self.first_card.into())?;
+        check_range("the number of back ends", self.back_ends.len(), 0..=MAX_BACK_ENDS)?;
         check_sets(self.q_counter_sets)?;
         self.faults.iter().try_for_each(|rule| rule.check_card(self.cards))
     }
@@ -186,6 +225,20 @@ mod tests {
             assert_eq!(scenario.trace.unwrap(), Path::new("trace.jsonl"));
             assert_eq!((scenario.faults.len(), scenario.link.rate_mbps()), (2, Some(25_000)));
         }
+    }
+
+    #[test]
+    fn the_paths_of_back_ends_and_capture_start_from_the_files_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name| folder.path().join(name);
+        let text = "first_card = 3\npcap = 'p'\ntap = ['t']\nconnect = ['/c']\nlisten = ['l']";
+        std::fs::write(path("s.toml"), text).unwrap();
+        let scenario = Scenario::load(&path("s.toml")).unwrap();
+        assert_eq!((scenario.first_card, scenario.pcap), (3, Some(path("p"))));
+        assert_eq!(
+            scenario.back_ends,
+            [BackEnd::Listen(path("l")), BackEnd::Connect("/c".into()), BackEnd::Tap("t".into())]
+        );
     }
 
     #[test]

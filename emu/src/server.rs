@@ -1,13 +1,16 @@
 //! A scenario's cards, running in real time behind their sockets.
 
 use std::path::PathBuf;
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 
 use crossbeam::channel::{self, Receiver};
 use cxemu_pcie::{FunctionServer, PrivateSocket};
 
+use crate::back_ends::{Opened, Pump};
 use crate::engine::{Engine, Handle, RemoteFunction};
-use crate::{Error, Failure, FunctionId, Result, RuleReport, Scenario, control};
+use crate::{
+    BackEnd, Error, Failure, FunctionId, Result, RuleReport, Scenario, StationReport, control,
+};
 
 /// Failures that wait to be read; later ones are dropped.
 const UNREAD_FAILURES: usize = 64;
@@ -24,7 +27,8 @@ pub struct Sockets {
 /// Dropping it stops the cards and removes the sockets.
 pub struct Server {
     functions: Vec<FunctionServer>,
-    control: Vec<PrivateSocket>,
+    /// Those of control clients and of back ends.
+    sockets: Vec<PrivateSocket>,
     engine: Handle,
     thread: Option<JoinHandle<()>>,
     failures: Receiver<Failure>,
@@ -34,6 +38,7 @@ pub struct Server {
 impl Server {
     /// Returns once every socket accepts clients.
     pub fn start(scenario: &Scenario, sockets: Sockets) -> Result<Self> {
+        scenario.validate()?;
         let cards = scenario.cards;
         if sockets.functions.len() != usize::from(cards) {
             return Err(Error::SocketCount { sockets: sockets.functions.len(), cards });
@@ -45,13 +50,14 @@ impl Server {
             paths.iter().map(|path| Ok(PrivateSocket::bind(path)?)).collect()
         };
         let (functions, control) = (bind(&sockets.functions)?, bind(&sockets.control)?);
+        let opened: Vec<_> = scenario.back_ends.iter().map(BackEnd::open).collect::<Result<_>>()?;
 
         let (sender, failures) = channel::bounded(UNREAD_FAILURES);
-        let scenario = Scenario { seed: Some(seed), ..scenario.clone() };
-        let (engine, thread) = Engine::spawn(scenario, sender)?;
+        let seeded = Scenario { seed: Some(seed), ..scenario.clone() };
+        let (engine, thread) = Engine::spawn(seeded, sender)?;
         let thread = Some(thread);
         let mut server =
-            Self { functions: Vec::new(), control: Vec::new(), engine, thread, failures, seed };
+            Self { functions: Vec::new(), sockets: Vec::new(), engine, thread, failures, seed };
         for (socket, id) in functions.into_iter().zip((0..cards).map(FunctionId::card)) {
             let device = RemoteFunction { engine: server.engine.clone(), id };
             let function = FunctionServer::start(socket, &cxemu_fw::identity(), device);
@@ -59,9 +65,25 @@ impl Server {
         }
         for socket in control {
             control::serve(&socket, server.engine.clone()).map_err(Error::Thread)?;
-            server.control.push(socket);
+            server.sockets.push(socket);
+        }
+        for (index, (back_end, opened)) in scenario.back_ends.iter().zip(opened).enumerate() {
+            server.start_back_end(index, back_end.clone(), opened)?;
         }
         Ok(server)
+    }
+
+    fn start_back_end(&mut self, index: usize, back_end: BackEnd, opened: Opened) -> Result<()> {
+        self.sockets.extend(opened.socket);
+        let engine = self.engine.clone();
+        // An engine that has crashed reports that itself.
+        let Ok(pump) = Pump::plug(&engine, index) else { return Ok(()) };
+        let thread = thread::Builder::new().name("back end".into()).spawn(move || {
+            if let Err(cause) = (opened.serve)(&pump) {
+                engine.report(Failure::BackEnd(back_end, cause));
+            }
+        });
+        thread.map(drop).map_err(Error::Thread)
     }
 
     /// The seed that repeats this run's random choices.
@@ -79,7 +101,16 @@ impl Server {
         self.engine.call(|engine| engine.emulator.unfired_faults()).unwrap_or_default()
     }
 
-    /// Stops the cards and completes the trace. Returns the first failure that is still unread.
+    /// The names of the back ends that have had no peer so far.
+    pub fn unused_back_ends(&self) -> Vec<String> {
+        let mut ports = self.engine.call(|engine| engine.emulator.ports()).unwrap_or_default();
+        ports.retain(
+            |port| matches!(port.station, StationReport::BackEnd(link) if link.connections == 0),
+        );
+        ports.into_iter().map(|port| port.name).collect()
+    }
+
+    /// Stops the cards and completes their files. Returns the first failure that is still unread.
     pub fn stop(mut self) -> Result<()> {
         self.stop_engine();
         self.failures.try_recv().map_or(Ok(()), |failure| Err(failure.into()))

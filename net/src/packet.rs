@@ -74,7 +74,7 @@ impl Train<'_> {
 #[derive(Clone, Copy, Debug)]
 pub enum Packet<'a> {
     Roce(Train<'a>),
-    /// Any other Ethernet frame, of at least 60 bytes and without its FCS.
+    /// An Ethernet frame as bytes, without its FCS. Only a runt has fewer than 60.
     Frame(&'a [u8]),
 }
 

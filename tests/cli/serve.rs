@@ -59,3 +59,20 @@ fn the_printed_arguments_attach_the_cards_to_one_qemu_after_another() {
         assert_eq!(list(folder.path()).len(), 0);
     }
 }
+
+#[test]
+fn a_capture_or_a_share_of_cards_that_cannot_work_ends_with_its_cause() {
+    let folder = TempDir::new().unwrap();
+    for (arguments, cause) in [
+        ("serve --socket=card --pcap=/dev/full", "capture to /dev/full: No space left"),
+        ("serve --socket=card --pcap=absent/file", "capture to absent/file: No such file"),
+        ("serve --socket=card --guests=2 --cards=3", "a multiple of 2"),
+        ("serve --socket=card --first-card=65", "must be from 0 to 64"),
+        ("run --attach=card --pcap=file", "give the device options to `cxemu serve`"),
+        ("run --cards=0 --plain-nic", "--plain-nic needs a card"),
+    ] {
+        let mut command = cxemu(&arguments.split(' ').collect::<Vec<_>>());
+        assert_ends(&command.current_dir(&folder).output().unwrap(), 125, &[cause]);
+        assert_eq!(list(folder.path()).len(), 0);
+    }
+}

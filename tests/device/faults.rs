@@ -149,7 +149,7 @@ fn trace(seed: u64) -> Result<String> {
     Endpoint::pair(&device, &device, LEN, &Connection { psn: 77, ..Connection::default() })?;
     control(&device, Request::Link { card: 0, up: false });
     settle(&device)?;
-    testbed.emulator().flush_trace();
+    testbed.emulator().flush_files();
     Ok(std::fs::read_to_string(file).unwrap())
 }
 

@@ -5,12 +5,14 @@
 
 mod accounting;
 mod atomics;
+mod capture;
 mod completion_queues;
 mod counter_sets;
 mod datagrams;
 mod errors;
 mod ethernet;
 mod faults;
+mod foreign_frames;
 mod function;
 mod hostile;
 mod lossy_link;

@@ -1,6 +1,8 @@
 //! The stock drivers and tools in real guests. Each test is one boot, which runs some of the
 //! Python modules in `checks/`.
 
+mod neighbours;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -43,7 +45,7 @@ macro_rules! on_both_kernels {
     };
 }
 
-on_both_kernels!(drivers_and_tools, pyverbs_suite, counters, no_counter_sets, incast);
+on_both_kernels!(drivers_and_tools, pyverbs_suite, counters_and_back_ends, no_counter_sets, incast);
 
 fn drivers_and_tools(kernel: &str) {
     // `reload` is last, since it also checks the log that the others leave.
@@ -65,12 +67,15 @@ fn pyverbs_suite(kernel: &str) {
     python(kernel, &["--cpus", "1"], &["pyverbs_suite.py"]);
 }
 
-fn counters(kernel: &str) {
+fn counters_and_back_ends(kernel: &str) {
     let packages = ["prometheus-node-exporter", "tcc", "libc6-dev", "libibverbs-dev"];
     let packages = packages.map(|name| ["--package", name]);
-    let options = [&["--cards", "2"], packages.as_flattened()].concat();
-    let output =
-        checks(kernel, &options, &["q_counters", "binding", "port_counters", "monitoring"]);
+    let options =
+        [&["--cards", "2", "--plain-nic", "--seed", "1"], packages.as_flattened()].concat();
+    let counting = ["q_counters", "binding", "port_counters", "handmade_frames", "monitoring"];
+    // These need the ordinary NIC too. They are last, since `soft_roce` moves the netdevs.
+    let back_ends = ["tap", "soft_roce"];
+    let output = checks(kernel, &options, &[&counting[..], &back_ends].concat());
     let names = |label| -> BTreeSet<&str> {
         output.lines().find_map(|line| line.strip_prefix(label)).unwrap().split(' ').collect()
     };
@@ -84,10 +89,8 @@ fn counters(kernel: &str) {
     for entry in entries {
         let name = entry.name.as_str();
         // The driver lists a priority's pause counters only while it has PFC on.
-        if !listed.contains(name)
-            && !moved.contains(name)
-            && !(name.contains("_prio") && name.contains("_pause"))
-        {
+        let needs_pfc = name.contains("_prio") && name.contains("_pause");
+        if !(listed.contains(name) || moved.contains(name) || needs_pfc) {
             unlisted.push(name);
         }
         // No program in a guest can send these frames, so the port's own tests move their counters.

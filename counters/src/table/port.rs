@@ -119,7 +119,7 @@ pub(super) const PHYSICAL: Section = Section {
         "rx_undersize_pkts_phy" = rmon("ether_stats_undersize_pkts",
                 |c, _| c.events(RxUndersizePktsPhy)),
             "A frame dropped for being under 64 bytes",
-            By("Give one to `Function::receive`; the switch sends none"), [K];
+            By("Send an IP packet that is cut short through a back end or `--plain-nic`"), [K];
         "rx_fragments_phy" = rmon("ether_stats_fragments", ZERO),
             "A frame under 64 bytes with a bad FCS",
             DAMAGE_IS_CRC, [K];

@@ -143,7 +143,7 @@ pub(super) const CONGESTION: Section = Section {
         "rx_icrc_encapsulated" = port_field(Group::ETHERNET_EXTENDED, "rx_icrc_encapsulated",
                 |c, _| c.events(RxIcrcEncapsulated)),
             "A RoCE packet with a bad ICRC",
-            By("`packet do=corrupt`"), [V, L];
+            By("`packet do=corrupt`, or send such a frame from a raw socket or a back end"), [V, L];
     },
 };
 

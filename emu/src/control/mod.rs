@@ -72,6 +72,8 @@ pub enum Request {
     /// Answered by a list of [`RuleReport`](crate::RuleReport).
     FaultList {},
     FaultClear {},
+    /// Answered by a list of [`PortReport`](crate::PortReport).
+    Ports {},
     Link {
         #[serde(default)]
         card: u8,
@@ -111,6 +113,7 @@ impl Emulator {
                 self.clear_faults();
                 Value::Null
             }
+            Request::Ports {} => json!(self.ports()),
             Request::Link { card, up } => {
                 self.card(card)?.set_cable(up);
                 Value::Null

@@ -15,7 +15,7 @@ fn stations(rules: &[&str]) -> Stations {
     for rule in rules {
         faults.add(Rule::parse(&format!("packet {rule}")).unwrap()).unwrap();
     }
-    Stations { cards: Vec::new(), faults, observers: Vec::new(), held: Held::default() }
+    Stations::new(Vec::new(), 0, faults, Capture::default())
 }
 
 /// Middle packets of a WRITE from PSN 10 on, of one byte each, which is the PSN.

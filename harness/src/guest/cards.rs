@@ -1,14 +1,36 @@
-//! The cards of one run, served from this process.
+//! The cards of one run, served from this process or from another.
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cxemu_emu::{Error, RuleReport, Scenario, Server, Sockets};
+use cxemu_emu::{BackEnd, Error, RuleReport, Scenario, Server, Sockets};
 
+use super::Guest;
 use super::cache::Scratch;
 
 /// The control socket that the guest reaches, in the scratch folder.
 pub(super) const CONTROL_SOCKET: &str = "control.sock";
+/// The back end of the guest's ordinary NIC, in the scratch folder.
+pub(super) const PLAIN_NIC_SOCKET: &str = "plain-nic";
+
+fn socket_names(cards: usize) -> Vec<PathBuf> {
+    (0..cards).map(|card| format!("card{card}.sock").into()).collect()
+}
+
+/// Gives another process's sockets the usual names in the scratch folder, and returns the cards'.
+pub(super) fn link_attached(guest: &Guest, scratch: &Scratch) -> Result<Vec<PathBuf>> {
+    let names = socket_names(guest.attached.len());
+    let control = guest.control.iter().map(|socket| (socket, Path::new(CONTROL_SOCKET)));
+    for (socket, name) in
+        guest.attached.iter().zip(names.iter().map(PathBuf::as_path)).chain(control)
+    {
+        let linked =
+            socket.canonicalize().and_then(|socket| symlink(socket, scratch.path().join(name)));
+        linked.with_context(|| format!("cannot attach to {}", socket.display()))?;
+    }
+    Ok(names)
+}
 
 /// What a run's cards have to tell at its end.
 #[derive(Debug)]
@@ -17,6 +39,8 @@ pub struct CardReport {
     pub seed: u64,
     /// The fault rules that never fired.
     pub unfired_faults: Vec<RuleReport>,
+    /// The names of the back ends that never had a peer.
+    pub unused_back_ends: Vec<String>,
 }
 
 pub(super) struct Cards {
@@ -26,13 +50,16 @@ pub(super) struct Cards {
 }
 
 impl Cards {
-    pub fn start(scenario: &Scenario, scratch: &Scratch, control: Option<&Path>) -> Result<Self> {
-        let sockets: Vec<PathBuf> =
-            (0..scenario.cards).map(|card| format!("card{card}.sock").into()).collect();
+    pub fn start(scenario: &Scenario, scratch: &Scratch, guest: &Guest) -> Result<Self> {
+        let mut scenario = scenario.clone();
+        if guest.plain_nic {
+            scenario.back_ends.push(BackEnd::Listen(scratch.socket_path(PLAIN_NIC_SOCKET)));
+        }
+        let sockets = socket_names(scenario.cards.into());
         let functions = sockets.iter().map(|name| scratch.socket_path(name)).collect();
         let mut controls = vec![scratch.socket_path(CONTROL_SOCKET)];
-        controls.extend(control.map(Path::to_owned));
-        let server = Server::start(scenario, Sockets { functions, control: controls })?;
+        controls.extend(guest.control.clone());
+        let server = Server::start(&scenario, Sockets { functions, control: controls })?;
         Ok(Self { server, sockets })
     }
 
@@ -45,7 +72,11 @@ impl Cards {
     /// Stops the cards, after QEMU has gone.
     pub fn stop(self) -> Result<CardReport> {
         let Self { server, .. } = self;
-        let report = CardReport { seed: server.seed(), unfired_faults: server.unfired_faults() };
+        let report = CardReport {
+            seed: server.seed(),
+            unfired_faults: server.unfired_faults(),
+            unused_back_ends: server.unused_back_ends(),
+        };
         let later = server.failures().clone();
         let first = server.stop().err();
         // We killed the client, perhaps in the middle of a message.

@@ -17,6 +17,7 @@ const SCRIPTS: &[(&str, &str)] = &[
     ("init", include_str!("scripts/initramfs-init")),
     ("upper/usr/lib/cxemu/init", include_str!("scripts/init")),
     ("upper/usr/local/bin/cxemu-setup", include_str!("scripts/cxemu-setup")),
+    ("upper/usr/local/bin/cxemu-soft-roce", include_str!("scripts/cxemu-soft-roce")),
 ];
 
 const HOSTS: &str = "127.0.0.1 localhost cxemu\n::1 localhost ip6-localhost\n";

@@ -14,7 +14,7 @@ use command_fds::{CommandFdExt, FdMapping};
 use serde_json::json;
 
 use super::Guest;
-use super::cards::CONTROL_SOCKET;
+use super::cards::{CONTROL_SOCKET, PLAIN_NIC_SOCKET};
 
 pub(super) const INITRAMFS: &str = "initramfs";
 
@@ -97,7 +97,19 @@ impl Machine<'_> {
         qemu.args(["-accel", "tcg", "-cpu", "max,la57=off"]);
         self.add_kernel(qemu)?;
         self.add_file_systems(qemu)?;
+        self.add_plain_nic(qemu);
         self.add_lines(qemu)
+    }
+
+    fn add_plain_nic(&self, qemu: &mut Command) {
+        let Some(scenario) = self.guest.scenario.as_ref().filter(|_| self.guest.plain_nic) else {
+            return;
+        };
+        // The guest derives the NIC's IP address from this.
+        let mac = format!("02:02:c9:01:{:02x}:01", scenario.first_card);
+        let socket = format!("server=off,addr.type=unix,addr.path={PLAIN_NIC_SOCKET}");
+        qemu.args(["-netdev", &format!("stream,id=plain,{socket}")]);
+        qemu.args(["-device", &format!("virtio-net-pci,netdev=plain,mac={mac},romfile=")]);
     }
 
     fn add_kernel(&self, qemu: &mut Command) -> Result<()> {
@@ -139,7 +151,7 @@ impl Machine<'_> {
             stderr: line("stderr", 7)?,
         };
         qemu.fd_mappings(inherited)?;
-        if self.cards.is_empty() {
+        if self.guest.scenario.is_none() && self.guest.control.is_none() {
             qemu.args(["-chardev", "null,id=control"]);
         } else {
             qemu.args(["-chardev", &format!("socket,id=control,path={CONTROL_SOCKET}")]);

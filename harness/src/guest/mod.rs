@@ -30,7 +30,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cxemu_emu::Scenario;
 
 pub use cache::Cache;
@@ -58,7 +58,11 @@ pub const DEMO: [&str; 3] = ["bash", "-c", include_str!("scripts/demo")];
 pub struct Guest {
     /// The cards: one by default, and none for `None`.
     pub scenario: Option<Scenario>,
-    /// Where the host's `cxemu ctl` can reach the cards.
+    /// The sockets of cards that another process serves, for a guest with no `scenario`.
+    pub attached: Vec<PathBuf>,
+    /// Whether the guest also has an ordinary NIC on the scenario's switch.
+    pub plain_nic: bool,
+    /// Where the host's `cxemu ctl` can reach the cards. For attached ones, their server made it.
     pub control: Option<PathBuf>,
     /// The kernel to boot.
     pub kernel: Kernel,
@@ -90,6 +94,8 @@ impl Default for Guest {
     fn default() -> Self {
         Self {
             scenario: Some(Scenario::default()),
+            attached: Vec::new(),
+            plain_nic: false,
             control: None,
             kernel: Kernel::default(),
             kernel_arguments: Vec::new(),
@@ -135,6 +141,12 @@ impl Guest {
         });
         let log_file = log_file.transpose()?;
         self.scenario.as_ref().map(Scenario::validate).transpose()?;
+        let own_cards = self.scenario.is_some();
+        ensure!(own_cards || !self.plain_nic, "--plain-nic needs a card");
+        ensure!(
+            !own_cards || self.attached.is_empty(),
+            "a guest with attached cards has none of its own"
+        );
 
         let qemu = Qemu::find(cache, self.qemu.as_deref())?;
         let tools = Tools::prepare(cache)?;
@@ -155,15 +167,19 @@ impl Guest {
         }
         initramfs.finish()?;
 
-        let start = |scenario| Cards::start(scenario, &scratch, self.control.as_deref());
+        let start = |scenario| Cards::start(scenario, &scratch, self);
         let cards = self.scenario.as_ref().map(start).transpose()?;
+        let sockets = match &cards {
+            Some(cards) => cards.sockets.clone(),
+            None => cards::link_attached(self, &scratch)?,
+        };
         let machine = Machine {
             guest: self,
             scratch: scratch.path(),
             kernel: &kernel.image(),
             layers: &layers,
             folder: &folder,
-            cards: cards.as_ref().map_or(&[], |cards| &cards.sockets),
+            cards: &sockets,
         };
         let mut qemu = qemu.command();
         let lines = machine.configure(&mut qemu)?;

@@ -35,7 +35,7 @@ pub struct PortStatistics {
     pub marked: u64,
     /// From the station, with no other port to go to; and its MAC control frames.
     pub dropped_filtered: u64,
-    /// From a station that sent far faster than its link.
+    /// From a station that sent far faster than its link, or that could not be made to wait.
     pub dropped_overrun: u64,
     /// From the station, with a payload outside its memory.
     pub dropped_unreadable: u64,
@@ -143,6 +143,13 @@ impl Switch {
                 }
             }
         }
+    }
+
+    /// Counts a frame from a station that could not be made to wait.
+    pub fn refuse(&mut self, from: PortId) {
+        let statistics = &mut self.forwarding.statistics[from.0];
+        statistics.received += 1;
+        statistics.dropped_overrun += 1;
     }
 
     /// Does everything that is due by `now`. Call it before the stations take their turns.

@@ -6,7 +6,7 @@ use cxemu_ifc::{MemoryKey, Qpn, Srqn};
 use etherparse::{Ipv4HeaderSlice, Ipv6HeaderSlice, UdpHeader};
 
 use super::{BTH_LEN, icrc, ip_len, opcode};
-use crate::headers::{ETHERNET_LEN, Headers, L3, L4, be16, vlan_tci};
+use crate::headers::{ETHERNET_LEN, Headers, L3, L4, MIN_FRAME_LEN, be16, vlan_tci};
 use crate::{
     Acknowledgement, Atomic, Operation, Packet, Payload, Position, Psn, ROCE_PORT, Remote,
     RoceHeader, Route, Trailer, Train, Transport, offload,
@@ -35,6 +35,25 @@ pub enum Invalid {
 ///
 /// A RoCE v2 packet has at most one VLAN tag, and no IP options, extensions or fragments.
 pub fn decode(frame: &[u8]) -> Result<Packet<'_>, Invalid> {
+    match receive(frame)? {
+        Packet::Roce(train) if train.header.corrupt => Err(Invalid::Icrc),
+        packet => Ok(packet),
+    }
+}
+
+/// Pads a short frame as a MAC would, since virtual NICs leave that out. One that was cut short,
+/// in its Ethernet header or its IP packet, stays a runt.
+pub fn pad(frame: &mut Vec<u8>) {
+    if (ETHERNET_LEN..MIN_FRAME_LEN).contains(&frame.len())
+        && !Headers::locate(frame).is_some_and(|headers| headers.truncated)
+    {
+        frame.resize(MIN_FRAME_LEN, 0);
+    }
+}
+
+/// Like [`decode`], but a wrong ICRC gives a `corrupt` packet with the frame's route and length,
+/// for the addressed card to count.
+pub fn receive(frame: &[u8]) -> Result<Packet<'_>, Invalid> {
     let tag = vlan_tci(frame);
     let is_roce = |headers: &Headers| {
         headers.l4 == Some(L4::Udp)
@@ -42,7 +61,9 @@ pub fn decode(frame: &[u8]) -> Result<Packet<'_>, Invalid> {
             && headers.transport == headers.ip + ip_len(headers.l3)
             && be16(frame, headers.transport + 2) == Some(ROCE_PORT)
     };
-    let Some(headers) = Headers::locate(frame).filter(is_roce) else {
+    // A runt is the MAC's to drop.
+    let is_runt = |headers: &Headers| headers.truncated && frame.len() < MIN_FRAME_LEN;
+    let Some(headers) = Headers::locate(frame).filter(|h| is_roce(h) && !is_runt(h)) else {
         return Ok(Packet::Frame(frame));
     };
 
@@ -57,11 +78,27 @@ pub fn decode(frame: &[u8]) -> Result<Packet<'_>, Invalid> {
     {
         return Err(Invalid::Length);
     }
-    if icrc(headers.l3, covered) != *sent_icrc {
-        return Err(Invalid::Icrc);
-    }
     let route = route(frame, &headers).ok_or(Invalid::IpHeader)?;
+    if icrc(headers.l3, covered) != *sent_icrc {
+        return Ok(Packet::Roce(corrupt(route, &transport[BTH_LEN..])));
+    }
     Reader(transport).packet(route).map(Packet::Roce)
+}
+
+/// No transport header can be trusted, so the plainest stands in for them.
+fn corrupt(route: Route, after_bth: &[u8]) -> Train<'_> {
+    let header = RoceHeader {
+        route,
+        transport: Transport::Rc,
+        operation: Operation::Send { position: Position::Only, trailer: Trailer::None },
+        destination: Qpn(0),
+        psn: Psn::default(),
+        ack_request: false,
+        solicited: false,
+        xrc_srq: Srqn(0),
+        corrupt: true,
+    };
+    Train { header, count: 1, payload: Payload::Bytes(after_bth) }
 }
 
 fn route(frame: &[u8], headers: &Headers) -> Option<Route> {

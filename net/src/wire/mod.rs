@@ -4,7 +4,7 @@ mod decode;
 mod encode;
 mod opcode;
 
-pub use decode::{Invalid, decode};
+pub use decode::{Invalid, decode, pad, receive};
 pub use encode::Encoder;
 pub use opcode::{OPERATION_NAMES, operation_name};
 

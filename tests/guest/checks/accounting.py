@@ -55,12 +55,12 @@ def quieten():
         run(card.inside(f"ip neighbour replace {neighbour} nud permanent"))
 
 
-def send_frames(frames):
-    """Sends whole frames from the far card."""
-    with open("/proc/self/ns/net") as own, open("/run/netns/peer") as peer:
+def send_frames(frames, namespace="peer", netdev=FAR.netdev):
+    """Sends whole frames, by default from the far card."""
+    with open("/proc/self/ns/net") as own, open(f"/run/netns/{namespace}") as peer:
         os.setns(peer)
         sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
-        sender.bind((FAR.netdev, 0))
+        sender.bind((netdev, 0))
         os.setns(own)
     with sender:
         for frame in frames:

@@ -1,0 +1,115 @@
+//! The frames on every cable, as pcapng.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use cxemu_net::wire::Encoder;
+use cxemu_net::{Packet, PortId, Time};
+use pcap_file::DataLink;
+use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
+use pcap_file::pcapng::blocks::interface_description::{
+    InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
+};
+use pcap_file::pcapng::{PcapNgWriteError, PcapNgWriter};
+
+use crate::{Direction, Failure};
+
+/// The direction bits of a packet block's flags.
+const INBOUND: u32 = 1;
+const OUTBOUND: u32 = 2;
+
+struct Output {
+    path: PathBuf,
+    writer: PcapNgWriter<BufWriter<File>>,
+    /// For each port, one in each direction.
+    encoders: Vec<[Encoder; 2]>,
+}
+
+/// The capture file, if there is one. Its first write error ends it.
+#[derive(Default)]
+pub(crate) struct Capture {
+    output: Option<Output>,
+    failure: Option<Failure>,
+}
+
+fn failure(path: &Path, error: PcapNgWriteError) -> Failure {
+    let cause = match error {
+        PcapNgWriteError::Io(cause) => cause,
+        other => io::Error::other(other),
+    };
+    Failure::Capture(path.into(), cause)
+}
+
+impl Capture {
+    /// Starts a file with an interface for each of the ports that have these names.
+    pub fn create(path: &Path, ports: &[String]) -> Result<Self, Failure> {
+        let start = || {
+            let mut writer = PcapNgWriter::new(BufWriter::new(File::create(path)?))?;
+            for name in ports {
+                let mut interface = InterfaceDescriptionBlock::new(DataLink::ETHERNET, 0);
+                interface.options = vec![
+                    InterfaceDescriptionOption::IfName(name.into()),
+                    InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO),
+                ];
+                writer.write_pcapng_block(interface)?;
+            }
+            Ok(writer)
+        };
+        let writer = start().map_err(|error| failure(path, error))?;
+        let encoders = vec![Default::default(); ports.len()];
+        Ok(Self { output: Some(Output { path: path.into(), writer, encoders }), failure: None })
+    }
+
+    /// Records a packet that the station on `port` sends or receives.
+    #[inline]
+    pub fn record(&mut self, now: Time, port: PortId, direction: Direction, packet: &Packet) {
+        self.attempt(|output| output.write(now, port, direction, packet));
+    }
+
+    pub fn flush(&mut self) {
+        self.attempt(|output| Ok(output.writer.get_mut().flush()?));
+    }
+
+    pub fn take_failure(&mut self) -> Option<Failure> {
+        self.failure.take()
+    }
+
+    #[inline]
+    fn attempt(&mut self, write: impl FnOnce(&mut Output) -> Result<(), PcapNgWriteError>) {
+        if let Some(Err(error)) = self.output.as_mut().map(write) {
+            self.failure = self.output.take().map(|output| failure(&output.path, error));
+        }
+    }
+}
+
+impl Output {
+    fn write(
+        &mut self,
+        now: Time,
+        port: PortId,
+        direction: Direction,
+        packet: &Packet,
+    ) -> Result<(), PcapNgWriteError> {
+        let [sent, received] = &mut self.encoders[port.0];
+        let (encoder, flags) = match direction {
+            Direction::Tx => (sent, OUTBOUND),
+            Direction::Rx => (received, INBOUND),
+        };
+        let mut written = Ok(());
+        // Encoding cannot fail: the sender checked the payload against the memory that it holds.
+        let _ = encoder.encode(packet, |frame| {
+            if written.is_ok() {
+                let block = EnhancedPacketBlock {
+                    interface_id: port.0 as u32,
+                    timestamp: now - Time(0),
+                    original_len: frame.len() as u32,
+                    data: frame.into(),
+                    options: vec![EnhancedPacketOption::Flags(flags)],
+                };
+                written = self.writer.write_pcapng_block(block).map(drop);
+            }
+        });
+        written
+    }
+}
