@@ -39,7 +39,7 @@ pub struct DeviceOptions {
     /// Log decoded commands and events as JSON Lines
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
-    /// Read the device's settings from a TOML file; options override it
+    /// Read settings from a TOML file; options override it
     #[arg(long, value_name = "FILE")]
     scenario: Option<PathBuf>,
     /// Listen here for `cxemu ctl`
@@ -78,14 +78,38 @@ impl DeviceOptions {
         scenario.faults.extend_from_slice(&self.faults);
         Ok(Some(scenario))
     }
+
+    /// The default guest, with what the scenario's file says of it.
+    pub fn guest(&self, scenario: Option<&Scenario>) -> Result<Guest> {
+        let mut guest = Guest::default();
+        let (Some(file), Some(Scenario { guest: settings, .. })) = (&self.scenario, scenario)
+        else {
+            return Ok(guest);
+        };
+        let about = |key: &'static str| move || format!("{}: {key}", file.display());
+        if let Some(kernel) = &settings.kernel {
+            guest.kernel = kernel.parse::<Kernel>().with_context(about("kernel"))?;
+        }
+        for package in &settings.packages {
+            guest.packages.push(package.parse::<Package>().with_context(about("packages"))?);
+        }
+        if let Some(size) = &settings.memory {
+            guest.memory = memory_size(size).with_context(about("memory"))?;
+        }
+        if let Some(time) = settings.timeout {
+            guest.timeout = Some(seconds(&time.to_string()).with_context(about("timeout"))?);
+        }
+        guest.cpus = settings.cpus.map_or(guest.cpus, u16::from);
+        Ok(guest)
+    }
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Guest options")]
 pub struct GuestOptions {
-    /// Debian's `stable` kernel, or the `latest` from its backports
-    #[arg(long, default_value_t)]
-    kernel: Kernel,
+    /// Debian's `stable` kernel, or the `latest` from its backports [default: latest]
+    #[arg(long)]
+    kernel: Option<Kernel>,
     /// Add a Debian package to the guest; repeatable
     #[arg(long = "package", value_name = "NAME")]
     packages: Vec<Package>,
@@ -95,10 +119,9 @@ pub struct GuestOptions {
     /// Use the card that `cxemu serve` has at this socket, and make none; repeatable
     #[arg(long, value_name = "PATH", conflicts_with_all = ["cards", "seed", "plain_nic"])]
     attach: Vec<PathBuf>,
-    /// The number of CPUs
-    #[arg(long, value_name = "N", default_value_t = Guest::default().cpus,
-          value_parser = clap::value_parser!(u16).range(1..=255))]
-    cpus: u16,
+    /// The number of CPUs [default: 2]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    cpus: Option<u8>,
     /// The size of memory, such as 512M or 4G [default: 2G]
     #[arg(long, value_name = "SIZE", value_parser = memory_size)]
     memory: Option<u64>,
@@ -124,24 +147,25 @@ pub struct GuestOptions {
 
 impl GuestOptions {
     pub fn into_guest(self, device: DeviceOptions) -> Result<Guest> {
-        let default = Guest::default();
         let own_cards = self.attach.is_empty();
         ensure!(
             own_cards || !device.shapes_cards(),
             "with --attach, give the device options to `cxemu serve`"
         );
+        let scenario = if own_cards { device.scenario()? } else { None };
+        let default = device.guest(scenario.as_ref())?;
         Ok(Guest {
-            scenario: if own_cards { device.scenario()? } else { None },
+            scenario,
             attached: self.attach,
             plain_nic: self.plain_nic,
             control: device.control,
-            kernel: self.kernel,
+            kernel: self.kernel.unwrap_or(default.kernel),
             kernel_arguments: self.kernel_arguments,
             kernel_log: self.kernel_log,
-            packages: self.packages,
-            cpus: self.cpus,
+            packages: [default.packages, self.packages].concat(),
+            cpus: self.cpus.map_or(default.cpus, u16::from),
             memory: self.memory.unwrap_or(default.memory),
-            timeout: self.timeout,
+            timeout: self.timeout.or(default.timeout),
             boot_timeout: self.boot_timeout.unwrap_or(default.boot_timeout),
             hang_timeout: self.hang_timeout.unwrap_or(default.hang_timeout),
             qemu: self.qemu,

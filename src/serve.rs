@@ -22,16 +22,17 @@ pub struct Args {
     /// Share the cards equally among this many guests, and print a line of arguments for each
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
     guests: u8,
-    /// The size of guest memory in the printed arguments
-    #[arg(long, value_name = "SIZE", value_parser = memory_size, default_value = "2G")]
-    memory: u64,
+    /// The size of guest memory in the printed arguments [default: 2G]
+    #[arg(long, value_name = "SIZE", value_parser = memory_size)]
+    memory: Option<u64>,
     #[command(flatten)]
     device: DeviceOptions,
 }
 
 pub fn execute(args: Args, monitor: &Monitor) -> Result<u8> {
     let scenario = args.device.scenario()?.context("there is no card to serve")?;
-    let Args { guests, memory, .. } = args;
+    let (guests, memory) =
+        (args.guests, args.memory.unwrap_or(args.device.guest(Some(&scenario))?.memory));
     ensure!(
         scenario.cards.is_multiple_of(guests),
         "--guests {guests} needs --cards to be a multiple of {guests}"

@@ -26,6 +26,6 @@ pub use error::{Error, Failure, Result};
 pub use faults::{Direction, Rule, RuleError, RuleId, RuleReport};
 pub use network::Observation;
 pub use ports::{Cable, CableState, PortReport, StationReport};
-pub use scenario::{MAX_CARDS, Scenario};
+pub use scenario::{GuestSettings, MAX_CARDS, Scenario};
 pub use server::{Server, Sockets};
 pub use spelling::{UnknownName, parse_number};

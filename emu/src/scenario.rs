@@ -42,6 +42,18 @@ pub struct Scenario {
     /// How many Q counter sets each function has.
     pub q_counter_sets: usize,
     pub link: LinkSettings,
+    pub guest: GuestSettings,
+}
+
+/// What a scenario file says of the guest, for whoever boots one. The cards ignore it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GuestSettings {
+    pub kernel: Option<String>,
+    pub packages: Vec<String>,
+    pub cpus: Option<u8>,
+    pub memory: Option<String>,
+    /// In seconds.
+    pub timeout: Option<f64>,
 }
 
 impl Default for Scenario {
@@ -56,6 +68,7 @@ impl Default for Scenario {
             faults: Vec::new(),
             q_counter_sets: DEFAULT_SET_LIMIT,
             link: LinkSettings::default(),
+            guest: GuestSettings::default(),
         }
     }
 }
@@ -86,6 +99,12 @@ struct Contents {
     q_counter_sets: Option<Spanned<usize>>,
     #[serde(default)]
     link: LinkSettings,
+    kernel: Option<String>,
+    #[serde(default)]
+    packages: Vec<String>,
+    cpus: Option<Spanned<usize>>,
+    memory: Option<String>,
+    timeout: Option<f64>,
 }
 
 /// What is wrong, and with which bytes of the file.
@@ -181,6 +200,13 @@ impl Scenario {
             q_counter_sets: checked(file.q_counter_sets, check_sets)?
                 .map_or(default.q_counter_sets, usize::from),
             link: file.link,
+            guest: GuestSettings {
+                kernel: file.kernel,
+                packages: file.packages,
+                cpus: checked(file.cpus, |cpus| check_range("cpus", cpus, 1..=u8::MAX))?,
+                memory: file.memory,
+                timeout: file.timeout,
+            },
         })
     }
 

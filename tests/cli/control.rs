@@ -40,3 +40,21 @@ fn mistakes_are_refused_with_no_boot() {
     refused(&["ctl", "counters"], &["--control"]);
     refused(&["ctl", "counters", "--control", "Cargo.toml"], &["neither a socket"]);
 }
+
+#[test]
+fn a_bad_guest_setting_in_a_scenario_is_refused_with_its_file_and_key() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("run.toml");
+    let mistakes = [
+        ("kernel = 'oldest'", "run.toml: kernel"),
+        ("packages = ['no such name']", "run.toml: packages"),
+        ("memory = 'much'", "run.toml: memory: not a size"),
+        ("timeout = -1", "run.toml: timeout: not a positive"),
+        ("cpus = 0", "run.toml:1: cpus"),
+    ];
+    for (text, cause) in mistakes {
+        std::fs::write(&file, text).unwrap();
+        let output = cxemu(&["run", "--scenario"]).arg(&file).output().unwrap();
+        assert_ends(&output, 125, &[cause]);
+    }
+}

@@ -16,7 +16,7 @@ def setUpModule():
 
 
 def objects(kind):
-    return run_json(f"cxemu ctl objects --json --card {FAR.index}").get(kind, [])
+    return run_json(f"cxemu ctl objects --json --card {FAR.index}")[kind]
 
 
 def bound_sets():
