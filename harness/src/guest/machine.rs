@@ -98,6 +98,7 @@ impl Machine<'_> {
         self.add_kernel(qemu)?;
         self.add_file_systems(qemu)?;
         self.add_plain_nic(qemu);
+        qemu.args(&self.guest.qemu_arguments);
         self.add_lines(qemu)
     }
 

@@ -86,6 +86,8 @@ pub struct Guest {
     pub folder: PathBuf,
     /// The QEMU to use, instead of finding or fetching one.
     pub qemu: Option<PathBuf>,
+    /// More of QEMU's arguments.
+    pub qemu_arguments: Vec<String>,
     /// The host's program that the guest gets as `cxemu`.
     pub cxemu: Option<PathBuf>,
 }
@@ -109,6 +111,7 @@ impl Default for Guest {
             hang_timeout: Duration::from_secs(60),
             folder: ".".into(),
             qemu: None,
+            qemu_arguments: Vec::new(),
             cxemu: None,
         }
     }
