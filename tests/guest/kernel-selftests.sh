@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # The guest's half of scripts/kernel-selftests. Each argument is a test with its options.
 export NETIF=eth0 REMOTE_TYPE=netns REMOTE_ARGS=peer PYTHONPYCACHEPREFIX=/run/pycache
 export LOCAL_V4=192.0.2.1 REMOTE_V4=192.0.2.2 LOCAL_V6=2001:db8::1 REMOTE_V6=2001:db8::2
