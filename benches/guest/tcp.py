@@ -26,7 +26,7 @@ def set_up(driver: str, subnet: str) -> tuple[str, str, str]:
 
 def gigabits(address: str) -> float:
     report = json.loads(run(f"iperf3 --json --client {address} --time {SECONDS}"))
-    return report["end"]["sum_received"]["bits_per_second"] / 1e9
+    return float(report["end"]["sum_received"]["bits_per_second"] / 1e9)
 
 
 def main() -> None:
