@@ -170,13 +170,6 @@ impl Function {
         self.hand_back(command, slot.with_output(inline).with_delivery(status));
     }
 
-    /// Hands a command's slot back unexecuted, as if it had not reached the firmware.
-    pub fn reject(&mut self, command: &Command, status: DeliveryStatus) {
-        if self.commands.still_awaits(command) {
-            self.hand_back(command, command.slot.with_delivery(status));
-        }
-    }
-
     fn hand_back(&mut self, command: &Command, slot: CommandSlot) {
         self.commands.running &= !(1 << command.slot_number);
         let path = &mut self.path;

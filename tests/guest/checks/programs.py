@@ -2,7 +2,7 @@
 
 import unittest
 
-from support import PLACES, converse, listens_on_rdma_cm, run, started, wait_for
+from support import PLACES, converse, listens_on_rdma_cm, rping, run, started, wait_for
 
 
 class Programs(unittest.TestCase):
@@ -32,13 +32,7 @@ class Programs(unittest.TestCase):
     def test_rping(self):
         for place, (server, client) in PLACES.items():
             with self.subTest(place):
-                options = f"-a {server.address} -C 5 -S 5001 -V"
-                _, output = converse(
-                    server.inside(f"rping -s {options}"),
-                    client.inside(f"rping -c -v {options}"),
-                    listens_on_rdma_cm,
-                )
-                self.assertEqual(output.count("ping data: rdma-ping-"), 5)
+                rping(server, client)
 
     def test_ucmatose_and_udaddy(self):
         for place, (server, client) in PLACES.items():

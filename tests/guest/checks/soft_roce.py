@@ -7,7 +7,7 @@ import pyverbs.enums as e
 from pyverbs.addr import AH, AHAttr, GlobalRoute
 from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.wr import SendWR
-from support import Card, converse, faults, listens_on_rdma_cm, run, run_json
+from support import Card, faults, rping, run, run_json
 from verbs import MAX_SGES, Endpoint, connected
 
 
@@ -76,13 +76,7 @@ class SoftRoce(unittest.TestCase):
     def test_rping(self):
         for direction, (server, client) in DIRECTIONS.items():
             with self.subTest(direction):
-                options = f"-a {server.address} -C 5 -S 5001 -V"
-                _, output = converse(
-                    server.inside(f"rping -s {options}"),
-                    client.inside(f"rping -c -v {options}"),
-                    listens_on_rdma_cm,
-                )
-                self.assertEqual(output.count("ping data: rdma-ping-"), 5)
+                rping(server, client)
 
     def test_rc(self):
         for direction, cards in DIRECTIONS.items():

@@ -127,6 +127,14 @@ def converse(server_command, client_command, listens=listens_on_tcp):
     return server_output, client_output
 
 
+def rping(server, client):
+    """Five round trips of SEND, READ and WRITE, whose data rping compares."""
+    options = f"-a {server.address} -C 5 -S 5001 -V"
+    commands = server.inside(f"rping -s {options}"), client.inside(f"rping -c -v {options}")
+    _, output = converse(*commands, listens_on_rdma_cm)
+    assert output.count("ping data: rdma-ping-") == 5, output
+
+
 def driver_complaints():
     """What the RDMA stack has logged at the level of a warning or worse."""
     lines = run("dmesg --level=emerg,alert,crit,err,warn").splitlines()
