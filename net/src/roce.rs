@@ -177,6 +177,14 @@ pub enum Operation {
     CongestionNotification,
 }
 
+impl Operation {
+    /// Whether this is a plain ACK, which any later response makes needless.
+    #[inline]
+    pub fn is_ack(&self) -> bool {
+        matches!(self, Self::Acknowledge { kind: Acknowledgement::Ack, .. })
+    }
+}
+
 /// The two ECN bits of an IP header.
 pub mod ecn {
     /// The sender reacts to congestion marks.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use cxemu_ifc::{Cqn, Qpn};
-use cxemu_net::{Acknowledgement, Operation, RoceHeader, Time};
+use cxemu_net::{RoceHeader, Time};
 
 use crate::{Burst, DataPath, Qp, Rq, Sq};
 
@@ -69,13 +69,10 @@ impl Schedule {
     /// Queues a packet with no payload. An ACK takes the place of its QP's previous one.
     #[inline]
     pub fn send_first(&mut self, source: Qpn, header: RoceHeader) {
-        let is_ack = |header: &RoceHeader| {
-            matches!(header.operation, Operation::Acknowledge { kind: Acknowledgement::Ack, .. })
-        };
         if let Some((last_source, last)) = self.outbox.last_mut()
             && *last_source == source
-            && is_ack(last)
-            && is_ack(&header)
+            && last.operation.is_ack()
+            && header.operation.is_ack()
         {
             if last.psn.is_before(header.psn) {
                 *last = header;

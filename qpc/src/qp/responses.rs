@@ -32,7 +32,7 @@ impl Response {
     }
 
     fn is_ack(&self) -> bool {
-        matches!(self.body, Body::Header(Operation::Acknowledge { kind: Acknowledgement::Ack, .. }))
+        matches!(self.body, Body::Header(operation) if operation.is_ack())
     }
 }
 
