@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use cxemu_emu::control::{self, GUEST_PORT, Request};
-use cxemu_emu::{RuleReport, parse_number};
+use cxemu_emu::{MAX_PORTS, RuleReport, Target, parse_number};
 use serde_json::Value;
 
 #[derive(clap::Args)]
@@ -16,12 +16,24 @@ pub struct Args {
     /// The device's control socket; not needed inside a guest of `cxemu run`
     #[arg(long, global = true, value_name = "PATH", env = "CXEMU_CONTROL")]
     control: Option<PathBuf>,
-    /// The card to act on [default: 0]
-    #[arg(long, global = true, value_name = "N")]
-    card: Option<u8>,
+    #[command(flatten)]
+    place: Place,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+struct Place {
+    /// The card to act on [default: 0]
+    #[arg(long, global = true, value_name = "N")]
+    card: Option<u8>,
+    /// The port to act on [default: 1]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_PORTS)))]
+    port: Option<u8>,
+    /// The function to act on, in place of a port's own
+    #[arg(long, global = true, value_name = "N", conflicts_with = "port")]
+    function: Option<u8>,
 }
 
 #[derive(Subcommand)]
@@ -82,7 +94,7 @@ fn number(text: &str) -> Result<u64> {
 }
 
 pub fn execute(args: Args) -> Result<u8> {
-    let request = request(args.command, args.card)?;
+    let request = request(args.command, args.place)?;
     let path = args.control.or_else(|| Path::new(GUEST_PORT).exists().then(|| GUEST_PORT.into()));
     let path = path.context("outside a guest, give the device's control socket with --control")?;
     let result = control::request(&path, &request)?;
@@ -93,25 +105,30 @@ pub fn execute(args: Args) -> Result<u8> {
     }
 }
 
-fn request(command: Command, named_card: Option<u8>) -> Result<Request> {
-    let card = named_card.unwrap_or(0);
+fn request(command: Command, place: Place) -> Result<Request> {
+    let at = Target { card: place.card.unwrap_or(0), port: place.port, function: place.function };
     Ok(match command {
-        Command::Counters { change: None } => Request::Counters { card },
+        Command::Counters { change: None } => Request::Counters { at },
         Command::Counters { change: Some(CounterChange::Set { name, value }) } => {
-            Request::CountersSet { card, name, value }
+            Request::CountersSet { at, name, value }
         }
-        Command::Objects => Request::Objects { card },
+        Command::Objects => Request::Objects { at },
         Command::Ports => Request::Ports {},
         Command::Fault(Fault::Add { mut rule }) => {
-            rule.extend(named_card.map(|card| format!("card={card}")));
+            let function = place.port.map(|port| port - 1).or(place.function);
+            rule.extend(place.card.map(|card| format!("card={card}")));
+            rule.extend(function.map(|function| format!("function={function}")));
             Request::FaultAdd { rule: rule.join(" ") }
         }
         Command::Fault(Fault::List) => Request::FaultList {},
         Command::Fault(Fault::Clear) => {
-            ensure!(named_card.is_none(), "`fault clear` acts on all cards, and takes no --card");
+            ensure!(
+                place == Place::default(),
+                "`fault clear` acts on all cards, and takes no --card, --port or --function"
+            );
             Request::FaultClear {}
         }
-        Command::Link(link) => Request::Link { card, up: matches!(link, Link::Up) },
+        Command::Link(link) => Request::Link { at, up: matches!(link, Link::Up) },
     })
 }
 

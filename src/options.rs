@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cxemu_emu::{BackEnd, MAX_CARDS, Rule, Scenario};
+use cxemu_emu::{BackEnd, MAX_CARDS, MAX_PORTS, Rule, Scenario};
 use cxemu_harness::guest::{Guest, Kernel, Package};
 
 const LEAST_MEMORY: u64 = 256 << 20;
@@ -15,6 +15,9 @@ pub struct DeviceOptions {
     /// The number of cards on the switch [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_CARDS)))]
     cards: Option<u8>,
+    /// The number of ports of each card [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_PORTS)))]
+    ports: Option<u8>,
     /// Give the cards the addresses of card N and up, to join another cxemu's switch [default: 0]
     #[arg(long, value_name = "N")]
     first_card: Option<u8>,
@@ -55,6 +58,7 @@ impl DeviceOptions {
     /// Whether any option is given that only cards of this process can follow.
     fn shapes_cards(&self) -> bool {
         [&self.trace, &self.pcap, &self.scenario].iter().any(|file| file.is_some())
+            || self.ports.is_some()
             || self.first_card.is_some()
             || !self.faults.is_empty()
             || !self.back_ends().is_empty()
@@ -70,6 +74,7 @@ impl DeviceOptions {
         let file = self.scenario.as_deref().map(Scenario::load).transpose()?;
         let mut scenario = file.unwrap_or_default();
         scenario.cards = self.cards.unwrap_or(scenario.cards);
+        scenario.ports = self.ports.unwrap_or(scenario.ports);
         scenario.seed = self.seed.or(scenario.seed);
         scenario.trace = self.trace.clone().or(scenario.trace);
         scenario.pcap = self.pcap.clone().or(scenario.pcap);

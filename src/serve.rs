@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use cxemu_emu::{Server, Sockets};
-use cxemu_harness::guest::{Monitor, attachment_arguments};
+use cxemu_harness::guest::{Monitor, attachment_arguments, function_sockets};
 
 use crate::options::{DeviceOptions, memory_size};
 use crate::run::report_unused;
@@ -16,7 +16,8 @@ const SIGNAL_POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The vfio-user socket of card 0; further cards get PATH.1, PATH.2 and so on
+    /// The vfio-user socket of card 0; further cards get PATH.1, PATH.2 and so on, and a
+    /// card's further functions add .f1, .f2 and so on to its name
     #[arg(long, value_name = "PATH")]
     socket: PathBuf,
     /// Share the cards equally among this many guests, and print a line of arguments for each
@@ -38,15 +39,17 @@ pub fn execute(args: Args, monitor: &Monitor) -> Result<u8> {
         "--guests {guests} needs --cards to be a multiple of {guests}"
     );
     let first = std::path::absolute(&args.socket)?;
-    let functions: Vec<_> = (0..scenario.cards).map(|card| socket_of(&first, card)).collect();
+    let of_card =
+        |card| function_sockets(socket_of(&first, card)).take(scenario.pci_functions().into());
+    let cards: Vec<Vec<_>> = (0..scenario.cards).map(|card| of_card(card).collect()).collect();
     let mut lines = String::new();
-    for sockets in functions.chunks((scenario.cards / guests).into()) {
+    for sockets in cards.chunks((scenario.cards / guests).into()) {
         lines +=
             &shlex::try_join(attachment_arguments(sockets, memory)?.iter().map(String::as_str))?;
         lines.push('\n');
     }
     let control = args.device.control.into_iter().collect();
-    let server = Server::start(&scenario, Sockets { functions, control })?;
+    let server = Server::start(&scenario, Sockets { functions: cards.concat(), control })?;
 
     let seed = server.seed();
     monitor.say(format_args!("serving until Ctrl-C, with --seed {seed}. Add to QEMU's arguments:"));

@@ -1,6 +1,6 @@
 //! Commands on their way through the fault rules, the firmware and the trace.
 
-use cxemu_fw::{Command, CommandError, Function};
+use cxemu_fw::{Caller, Command, CommandError};
 use cxemu_ifc::{Layout, ReplyHeader, Status};
 use cxemu_net::Time;
 
@@ -33,7 +33,7 @@ impl Commands {
     pub fn step(
         &mut self,
         now: Time,
-        function: &mut Function,
+        function: &mut Caller,
         faults: &mut Faults,
         trace: &mut Trace,
     ) -> Time {
@@ -56,7 +56,7 @@ impl Commands {
     }
 }
 
-fn run(now: Time, function: &mut Function, command: &Command, effects: &CommandEffects) -> Vec<u8> {
+fn run(now: Time, function: &mut Caller, command: &Command, effects: &CommandEffects) -> Vec<u8> {
     let mut output = match effects.failure {
         Some((status, syndrome)) => CommandError::new(status, syndrome).output(),
         None => function.execute(now, command),

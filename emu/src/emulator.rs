@@ -1,63 +1,32 @@
 //! A scenario's cards, with no threads and no clock.
 
 use cxemu_fw::{Burst, Card, CardSettings, Function, Notice};
-use cxemu_net::{PortId, PortStatistics, Switch, Time, wire};
+use cxemu_net::{PortStatistics, Switch, Time, wire};
 use cxemu_pcie::GuestMemory;
 
 use crate::capture::Capture;
 use crate::commands::Commands;
 use crate::faults::Faults;
+use crate::function_id::Shape;
 use crate::network::{Network, Stations};
 use crate::trace::{Record, Trace};
 use crate::{
-    Cable, Error, Failure, Observation, PortReport, Result, Rule, RuleId, RuleReport, Scenario,
-    StationReport,
+    Cable, Failure, FunctionId, Observation, PortReport, Result, Rule, RuleId, RuleReport,
+    Scenario, StationReport, Target,
 };
 
 /// What a port reports when the scenario gives its link no rate.
 const UNTHROTTLED_RATE_MBPS: u32 = 200_000;
 
-/// A PCIe function, with its port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct FunctionId {
-    card: u8,
-}
-
-impl FunctionId {
-    /// The first function of a card.
-    pub const fn card(card: u8) -> Self {
-        Self { card }
-    }
-
-    /// The card that has the function.
-    pub const fn card_index(self) -> u8 {
-        self.card
-    }
-
-    /// The switch's port to which it is cabled.
-    pub fn port(self) -> PortId {
-        PortId(self.card.into())
-    }
-
-    pub(crate) fn on_port(port: PortId) -> Self {
-        Self::card(port.0 as u8)
-    }
-
-    #[inline]
-    pub(crate) fn select(self, cards: &mut [Card]) -> &mut Function {
-        &mut cards[usize::from(self.card)].functions[0]
-    }
-}
-
 /// Cards on a switch. Equal inputs give equal results.
 pub struct Emulator {
     network: Network,
-    /// In the order of the ports.
+    /// In the order of [`Self::functions`].
     commands: Vec<Commands>,
     trace: Trace,
     /// The last that was not taken.
     failure: Option<Failure>,
-    cards: u8,
+    shape: Shape,
     port_names: Vec<String>,
 }
 
@@ -73,46 +42,50 @@ impl Emulator {
         let card = |index: u8| {
             Card::new(&CardSettings {
                 index: scenario.first_card + index,
+                ports: scenario.ports,
                 q_counter_sets: scenario.q_counter_sets,
                 line_rate_mbps: scenario.link.rate_mbps().unwrap_or(UNTHROTTLED_RATE_MBPS),
                 pause: scenario.link.pause_settings(),
             })
         };
         let cards = (0..scenario.cards).map(card).collect();
-        let port_names = scenario.port_names();
+        let (shape, port_names) = (scenario.shape(), scenario.port_names());
         let capture = scenario.pcap.as_deref().map(|path| Capture::create(path, &port_names));
         let capture = capture.transpose()?.unwrap_or_default();
         Ok(Self {
             network: Network {
-                stations: Stations::new(cards, scenario.back_ends.len(), faults, capture),
+                stations: Stations::new(
+                    cards,
+                    shape.ports,
+                    scenario.back_ends.len(),
+                    faults,
+                    capture,
+                ),
                 switch: Switch::new(port_names.len(), scenario.link, seed),
                 burst: Burst::default(),
             },
-            commands: (0..scenario.cards).map(FunctionId::card).map(Commands::new).collect(),
+            commands: FunctionId::all(shape.cards, shape.functions).map(Commands::new).collect(),
             trace: scenario.trace.as_deref().map(Trace::create).transpose()?.unwrap_or_default(),
             failure: None,
-            cards: scenario.cards,
+            shape,
             port_names,
         })
     }
 
-    /// Every function, in the order of the switch's ports.
+    /// Every function, card by card.
     pub fn functions(&self) -> impl Iterator<Item = FunctionId> + use<> {
-        (0..self.cards).map(FunctionId::card)
+        FunctionId::all(self.shape.cards, self.shape.functions)
     }
 
-    /// A function. Panics if the scenario has no such card.
+    /// A function. Panics if the scenario has no such function.
     #[inline]
     pub fn function(&mut self, id: FunctionId) -> &mut Function {
         self.network.stations.function(id)
     }
 
-    /// The first function of a card that a user named.
-    pub(crate) fn card(&mut self, card: u8) -> Result<&mut Function> {
-        if card >= self.cards {
-            return Err(Error::NoSuchCard { card, cards: self.cards });
-        }
-        Ok(self.function(FunctionId::card(card)))
+    /// The function that a user named.
+    pub(crate) fn target(&mut self, target: Target) -> Result<&mut Function> {
+        Ok(self.function(self.shape.find(target)?))
     }
 
     /// Replaces a function's DMA map, and lets go of the old one everywhere.
@@ -127,10 +100,10 @@ impl Emulator {
     pub fn step(&mut self, now: Time) -> Time {
         self.network.advance(now);
         let mut deadline = Time::NEVER;
-        for id in self.functions() {
+        for (id, commands) in self.functions().zip(&mut self.commands) {
             let Stations { cards, faults, .. } = &mut self.network.stations;
-            let commands = &mut self.commands[id.port().0];
-            deadline = deadline.min(commands.step(now, id.select(cards), faults, &mut self.trace));
+            let caller = &mut id.select_card(cards).caller(id.index());
+            deadline = deadline.min(commands.step(now, caller, faults, &mut self.trace));
             self.network.transmit(now, id);
         }
         // Only now, since one card's turn gives work to others.
@@ -143,7 +116,7 @@ impl Emulator {
 
     fn take_notices(&mut self, now: Time, id: FunctionId) {
         let function = self.network.stations.function(id);
-        let (card, has_memory) = (id.card, !function.memory().is_empty());
+        let (card, has_memory) = (id.card_index(), !function.memory().is_empty());
         for notice in function.take_notices() {
             match notice {
                 Notice::Event { eqn, eqe } => {
@@ -160,7 +133,7 @@ impl Emulator {
     /// Adds a fault rule.
     pub fn add_fault(&mut self, rule: &str) -> Result<RuleId> {
         let rule = Rule::parse(rule)?;
-        rule.check_card(self.cards)?;
+        rule.check_target(self.shape)?;
         self.network.stations.faults.add(rule)
     }
 

@@ -45,8 +45,8 @@ enum Message {
 /// The model in real time.
 pub(crate) struct Engine {
     pub emulator: Emulator,
-    /// In the order of the ports.
-    interrupts: Vec<Interrupts>,
+    /// Those of each card's PCI functions.
+    interrupts: Vec<Vec<Interrupts>>,
     started: Instant,
     throttled: bool,
     /// The model's clock waits here for a late engine, so that throttled links keep their rate.
@@ -124,7 +124,9 @@ impl Engine {
                 Err(error) => return drop(refusal.send(error)),
             };
             drop(refusal);
-            let interrupts = emulator.functions().map(|_| Interrupts::default()).collect();
+            let of_card =
+                |_| (0..scenario.pci_functions()).map(|_| Interrupts::default()).collect();
+            let interrupts = (0..scenario.cards).map(of_card).collect();
             let (started, throttled) = (Instant::now(), scenario.link.rate_mbps().is_some());
             Self { emulator, interrupts, started, throttled, horizon: Time::NEVER }
                 .run(&queue, &own);
@@ -150,8 +152,11 @@ impl Engine {
         if self.throttled {
             self.horizon = deadline.max(now + SHORTEST_ROUND);
         }
-        for (id, interrupts) in self.emulator.functions().zip(&mut self.interrupts) {
-            interrupts.raise(self.emulator.function(id).take_interrupts());
+        for (card, of_card) in (0..).zip(&mut self.interrupts) {
+            for (index, interrupts) in (0..).zip(of_card) {
+                interrupts
+                    .raise(self.emulator.function(FunctionId::new(card, index)).take_interrupts());
+            }
         }
         self.report_failures(own);
         let first = if deadline > now { self.wait(queue, own, deadline) } else { None };
@@ -192,6 +197,10 @@ impl Engine {
             Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => Some(Message::Stop),
         }
+    }
+
+    fn interrupts(&mut self, id: FunctionId) -> &mut Interrupts {
+        &mut self.interrupts[usize::from(id.card_index())][usize::from(id.index())]
     }
 
     fn report_failures(&mut self, own: &Handle) {
@@ -241,15 +250,15 @@ impl Device for RemoteFunction {
     }
 
     fn set_eventfd(&mut self, vector: u16, eventfd: Option<File>) -> Result<(), DeviceGone> {
-        let port = self.id.port().0;
-        self.engine.call(move |engine| engine.interrupts[port].set_eventfd(vector, eventfd))
+        let id = self.id;
+        self.engine.call(move |engine| engine.interrupts(id).set_eventfd(vector, eventfd))
     }
 
     fn reset(&mut self) -> Result<(), DeviceGone> {
         let id = self.id;
         self.engine.call(move |engine| {
             engine.emulator.function(id).reset();
-            engine.interrupts[id.port().0].clear_pending();
+            engine.interrupts(id).clear_pending();
         })
     }
 

@@ -23,18 +23,24 @@ pub enum Error {
     OutOfRange { name: &'static str, value: usize, least: usize, most: usize },
     #[error("fault rule {rule:?}: {problem}")]
     Rule { rule: String, problem: RuleError },
-    #[error("fault rule {rule:?}: there is no card {card}; the last is card {}", cards - 1)]
-    RuleCard { rule: String, card: u8, cards: u8 },
+    #[error("fault rule {rule:?}: {problem}")]
+    RuleTarget { rule: String, problem: Box<Error> },
     #[error("there can be at most {MAX_RULES} fault rules")]
     TooManyRules,
     #[error("there is no card {card}; the last is card {}", cards - 1)]
     NoSuchCard { card: u8, cards: u8 },
+    #[error("there is no port {port}; the first is port 1 and the last is port {ports}")]
+    NoSuchPort { port: u8, ports: u8 },
+    #[error("there is no function {function}; the last is function {}", functions - 1)]
+    NoSuchFunction { function: u8, functions: u8 },
+    #[error("name a port or a function, not both")]
+    PortAndFunction,
     #[error(transparent)]
     UnknownName(#[from] UnknownName),
     #[error(transparent)]
     Counter(NameError),
-    #[error("{sockets} sockets were given for {cards} cards")]
-    SocketCount { sockets: usize, cards: u8 },
+    #[error("{sockets} sockets were given for {functions} PCI functions")]
+    SocketCount { sockets: usize, functions: usize },
     #[error(transparent)]
     Socket(#[from] SocketError),
     #[error("cannot open {0}: {1}")]

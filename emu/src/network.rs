@@ -1,6 +1,6 @@
 //! The one path of every packet: sender, fault rules, switch or loopback, fault rules, receiver.
 
-use cxemu_fw::{Burst, Card, Function, Origin};
+use cxemu_fw::{Burst, Card, Exit, Function, Origin};
 use cxemu_ifc::Qpn;
 use cxemu_net::{OwnedPacket, Packet, PortId, Switch, Time, ecn, wire};
 
@@ -33,7 +33,8 @@ pub(crate) struct Hop {
     /// The queue that sent it, until it has crossed the wire.
     sender: Qpn,
     loopback: bool,
-    wire: bool,
+    /// The port by which it leaves its card, or came to it.
+    port: Option<u8>,
 }
 
 impl Hop {
@@ -50,19 +51,31 @@ impl Hop {
 /// The cards, the fault sites between them and the switch, and the back ends' ports after theirs.
 pub(crate) struct Stations {
     pub cards: Vec<Card>,
+    ports_per_card: u8,
+    /// For each port of the switch that has a card, the physical function there.
+    cabled: Vec<FunctionId>,
     pub faults: Faults,
     pub observers: Vec<Observer>,
     pub held: Held,
     pub outlets: Vec<Outlet>,
     pub capture: Capture,
-    /// For each card, the RoCE frames that could not be decoded.
+    /// For each port of a card, the RoCE frames that could not be decoded.
     pub malformed: Vec<u64>,
 }
 
 impl Stations {
-    pub fn new(cards: Vec<Card>, back_ends: usize, faults: Faults, capture: Capture) -> Self {
+    pub fn new(
+        cards: Vec<Card>,
+        ports_per_card: u8,
+        back_ends: usize,
+        faults: Faults,
+        capture: Capture,
+    ) -> Self {
+        let cabled: Vec<_> = FunctionId::all(cards.len() as u8, ports_per_card).collect();
         Self {
-            malformed: vec![0; cards.len()],
+            malformed: vec![0; cabled.len()],
+            cabled,
+            ports_per_card,
             cards,
             faults,
             observers: Vec::new(),
@@ -77,11 +90,24 @@ impl Stations {
         id.select(&mut self.cards)
     }
 
+    /// The switch's end of the cable in a port of `id`'s card: by default, the port that it uses.
+    #[inline]
+    fn switch_port(&mut self, id: FunctionId, port: Option<u8>) -> PortId {
+        let port = port.unwrap_or_else(|| self.function(id).port());
+        PortId(usize::from(id.card_index() * self.ports_per_card + port))
+    }
+
     #[inline]
     fn observe(&mut self, time: Time, hop: Hop, packet: Packet) {
         let PacketSite { function, direction } = hop.site;
         for observer in &mut self.observers {
-            observer(&Observation { time, function, direction, loopback: !hop.wire, packet });
+            observer(&Observation {
+                time,
+                function,
+                direction,
+                loopback: hop.port.is_none(),
+                packet,
+            });
         }
     }
 
@@ -125,7 +151,7 @@ impl Stations {
             return;
         }
         if effects.damaged {
-            if hop.wire && hop.site.direction == Direction::Rx {
+            if hop.port.is_some() && hop.site.direction == Direction::Rx {
                 self.function(hop.site.function).receive_damaged();
             }
             return;
@@ -156,25 +182,26 @@ impl Stations {
     /// Carries a packet that has passed its sender's fault site.
     #[inline]
     fn carry(&mut self, switch: &mut Switch, now: Time, hop: Hop, packet: Packet) {
-        let from = hop.site.function.port();
+        let from = self.switch_port(hop.site.function, hop.port);
         self.capture.record(now, from, Direction::Tx, &packet);
         if hop.loopback {
             let site = PacketSite { direction: Direction::Rx, ..hop.site };
-            self.arrive(now, Hop { site, wire: false, ..hop }, packet);
+            self.arrive(now, Hop { site, port: None, ..hop }, packet);
         }
-        if hop.wire {
+        if hop.port.is_some() {
             switch.send(now, from, packet, |to, packet| self.arrive_by_wire(now, to, packet));
         }
     }
 
     #[inline]
     fn arrive_by_wire(&mut self, now: Time, port: PortId, packet: Packet) {
-        if let Some(back_end) = port.0.checked_sub(self.cards.len()) {
+        if let Some(back_end) = port.0.checked_sub(self.cabled.len()) {
             return self.outlets[back_end].send(now, port, &packet, &mut self.capture);
         }
         self.capture.record(now, port, Direction::Rx, &packet);
-        let site = PacketSite { function: FunctionId::on_port(port), direction: Direction::Rx };
-        self.arrive(now, Hop { site, sender: Qpn(0), loopback: false, wire: true }, packet);
+        let site = PacketSite { function: self.cabled[port.0], direction: Direction::Rx };
+        let port = Some(site.function.index());
+        self.arrive(now, Hop { site, sender: Qpn(0), loopback: false, port }, packet);
     }
 
     /// Bytes stay bytes through the switch, so that only the card that gets them judges them.
@@ -183,7 +210,10 @@ impl Stations {
         if let Packet::Frame(frame) = packet {
             match wire::receive(frame) {
                 Ok(decoded) => packet = decoded,
-                Err(_) => return self.malformed[hop.site.function.port().0] += 1,
+                Err(_) => {
+                    let port = self.switch_port(hop.site.function, hop.port);
+                    return self.malformed[port.0] += 1;
+                }
             }
         }
         self.pass(now, hop, packet, |stations, hop, packet| stations.deliver(now, hop, packet));
@@ -192,8 +222,9 @@ impl Stations {
     #[inline]
     fn deliver(&mut self, now: Time, hop: Hop, packet: Packet) {
         self.observe(now, hop, packet);
-        let origin = if hop.wire { Origin::Wire } else { Origin::Loopback(hop.sender) };
-        self.function(hop.site.function).receive(now, packet, origin);
+        let origin = if hop.port.is_some() { Origin::Wire } else { Origin::Loopback(hop.sender) };
+        let to = hop.site.function;
+        to.select_card(&mut self.cards).receive(now, to.index(), packet, origin);
     }
 }
 
@@ -234,10 +265,10 @@ impl Network {
         stations.function(function).transmit(now, switch.burst_bytes(), burst);
         let site = PacketSite { function, direction: Direction::Tx };
         for outgoing in burst.packets() {
-            let egress = stations.function(function).egress(&outgoing);
-            if egress.loopback || egress.wire {
-                let (loopback, wire) = (egress.loopback, egress.wire);
-                let hop = Hop { site, sender: outgoing.source, loopback, wire };
+            let card = function.select_card(&mut stations.cards);
+            let Exit { loopback, port } = card.egress(function.index(), &outgoing);
+            if loopback || port.is_some() {
+                let hop = Hop { site, sender: outgoing.source, loopback, port };
                 stations.observe(now, hop, outgoing.packet);
                 stations.pass(now, hop, outgoing.packet, |stations, hop, packet| {
                     stations.carry(switch, now, hop, packet);
@@ -249,7 +280,7 @@ impl Network {
     /// Takes a frame from a back end.
     pub fn receive(&mut self, now: Time, back_end: usize, frame: &[u8]) {
         let Self { stations, switch, .. } = self;
-        let (from, packet) = (PortId(stations.cards.len() + back_end), Packet::Frame(frame));
+        let (from, packet) = (PortId(stations.cabled.len() + back_end), Packet::Frame(frame));
         stations.capture.record(now, from, Direction::Tx, &packet);
         if stations.held.is_full() {
             return switch.refuse(from);
@@ -259,7 +290,8 @@ impl Network {
 
     /// When a function next has work and room to send.
     pub fn turn_at(&mut self, now: Time, function: FunctionId) -> Time {
-        let room = self.switch.ready_at(function.port()).max(self.stations.held.room_at());
+        let port = self.stations.switch_port(function, None);
+        let room = self.switch.ready_at(port).max(self.stations.held.room_at());
         self.stations.function(function).next_deadline(now).max(room)
     }
 

@@ -10,10 +10,13 @@ use cxemu_net::LinkSettings;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::{BackEnd, Error, Result, Rule, UnknownName};
+use crate::function_id::Shape;
+use crate::{BackEnd, Error, FunctionId, Result, Rule, UnknownName};
 
 /// The most cards on the switch.
 pub const MAX_CARDS: u8 = 16;
+/// The most ports of a card.
+pub const MAX_PORTS: u8 = 2;
 
 /// The highest number that the first card can have.
 const MAX_FIRST_CARD: u8 = 64;
@@ -26,6 +29,8 @@ const MAX_FILE_SIZE: u64 = 1 << 20;
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub cards: u8,
+    /// How many ports each card has.
+    pub ports: u8,
     /// The number from which the first card's addresses come. Joined switches need different ones.
     pub first_card: u8,
     /// What is cabled to the switch besides the cards.
@@ -60,6 +65,7 @@ impl Default for Scenario {
     fn default() -> Self {
         Self {
             cards: 1,
+            ports: 1,
             first_card: 0,
             back_ends: Vec::new(),
             pcap: None,
@@ -84,6 +90,7 @@ struct Contents {
     #[serde(rename = "version")]
     _version: Option<i64>,
     cards: Option<Spanned<usize>>,
+    ports: Option<Spanned<usize>>,
     first_card: Option<Spanned<usize>>,
     #[serde(default)]
     listen: Vec<PathBuf>,
@@ -139,6 +146,10 @@ fn check_cards(cards: usize) -> Result<u8> {
     check_range("cards", cards, 1..=MAX_CARDS)
 }
 
+fn check_ports(ports: usize) -> Result<u8> {
+    check_range("ports", ports, 1..=MAX_PORTS)
+}
+
 fn check_first_card(card: usize) -> Result<u8> {
     check_range("first_card", card, 0..=MAX_FIRST_CARD)
 }
@@ -191,6 +202,7 @@ impl Scenario {
         let default = Self::default();
         Ok(Self {
             cards: checked(file.cards, check_cards)?.unwrap_or(default.cards),
+            ports: checked(file.ports, check_ports)?.unwrap_or(default.ports),
             first_card: checked(file.first_card, check_first_card)?.unwrap_or(default.first_card),
             back_ends: BackEnd::list(file.listen, file.connect, file.tap),
             pcap: file.pcap,
@@ -210,19 +222,32 @@ impl Scenario {
         })
     }
 
+    /// How many functions of each card the bus shows, each of which has a socket.
+    pub fn pci_functions(&self) -> u8 {
+        self.ports
+    }
+
+    pub(crate) fn shape(&self) -> Shape {
+        Shape { cards: self.cards, ports: self.ports, functions: self.pci_functions() }
+    }
+
     /// The name of each port of the switch.
     pub(crate) fn port_names(&self) -> Vec<String> {
-        let cards = (0..self.cards).map(|card| format!("card{card}"));
+        let cards = FunctionId::all(self.cards, self.ports).map(|id| match id.index() {
+            0 => format!("card{}", id.card_index()),
+            index => format!("card{}p{}", id.card_index(), index + 1),
+        });
         cards.chain(self.back_ends.iter().map(BackEnd::to_string)).collect()
     }
 
     /// Checks the settings together, as starting the cards would.
     pub fn validate(&self) -> Result<()> {
         check_cards(self.cards.into())?;
+        check_ports(self.ports.into())?;
         check_first_card(self.first_card.into())?;
         check_range("the number of back ends", self.back_ends.len(), 0..=MAX_BACK_ENDS)?;
         check_sets(self.q_counter_sets)?;
-        self.faults.iter().try_for_each(|rule| rule.check_card(self.cards))
+        self.faults.iter().try_for_each(|rule| rule.check_target(self.shape()))
     }
 }
 

@@ -18,7 +18,7 @@ const UNREAD_FAILURES: usize = 64;
 /// Where a [`Server`] listens.
 #[derive(Clone, Debug, Default)]
 pub struct Sockets {
-    /// One vfio-user socket for each card.
+    /// One vfio-user socket for each PCI function, card by card.
     pub functions: Vec<PathBuf>,
     /// Any number of control sockets.
     pub control: Vec<PathBuf>,
@@ -39,9 +39,12 @@ impl Server {
     /// Returns once every socket accepts clients.
     pub fn start(scenario: &Scenario, sockets: Sockets) -> Result<Self> {
         scenario.validate()?;
-        let cards = scenario.cards;
-        if sockets.functions.len() != usize::from(cards) {
-            return Err(Error::SocketCount { sockets: sockets.functions.len(), cards });
+        let ids: Vec<_> = FunctionId::all(scenario.cards, scenario.pci_functions()).collect();
+        if sockets.functions.len() != ids.len() {
+            return Err(Error::SocketCount {
+                sockets: sockets.functions.len(),
+                functions: ids.len(),
+            });
         }
         // Short enough to type.
         let seed = scenario.seed.unwrap_or_else(|| rand::random::<u32>().into());
@@ -58,7 +61,7 @@ impl Server {
         let thread = Some(thread);
         let mut server =
             Self { functions: Vec::new(), sockets: Vec::new(), engine, thread, failures, seed };
-        for (socket, id) in functions.into_iter().zip((0..cards).map(FunctionId::card)) {
+        for (socket, id) in functions.into_iter().zip(ids) {
             let device = RemoteFunction { engine: server.engine.clone(), id };
             let function = FunctionServer::start(socket, &cxemu_fw::identity(), device);
             server.functions.push(function.map_err(Error::Thread)?);

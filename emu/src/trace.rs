@@ -77,6 +77,7 @@ impl Record {
 struct Line {
     time_ns: u64,
     card: u8,
+    function: u8,
     #[serde(flatten)]
     record: Record,
 }
@@ -96,7 +97,8 @@ impl Trace {
 
     pub fn record(&mut self, now: Time, function: FunctionId, record: impl FnOnce() -> Record) {
         self.attempt(|file| {
-            let line = Line { time_ns: now.0, card: function.card_index(), record: record() };
+            let (card, function) = (function.card_index(), function.index());
+            let line = Line { time_ns: now.0, card, function, record: record() };
             let mut text = serde_json::to_vec(&line)?;
             text.push(b'\n');
             // In one piece, so that a reader never finds half a line.

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use cxemu_emu::control::{self, Request};
-use cxemu_emu::{Error, Failure, Scenario, Server, Sockets};
+use cxemu_emu::{Error, Failure, Scenario, Server, Sockets, Target};
 use cxemu_ifc::{CommandHeader, CommandSlot, Opcode, ReplyHeader, Status};
 use serde_json::{Value, json};
 use vfio_user::Client;
@@ -191,13 +191,17 @@ fn control_clients_change_rules_and_counters() {
     bench.ask(Request::FaultClear {}).unwrap();
     assert_eq!(bench.ask(Request::FaultList {}), Ok(json!([])));
 
-    let set =
-        |name: &str| bench.ask(Request::CountersSet { card: 0, name: name.into(), value: !0 });
+    let set = |name: &str| {
+        bench.ask(Request::CountersSet { at: Target::card(0), name: name.into(), value: !0 })
+    };
     set("tx_packets_phy").unwrap();
-    assert_eq!(bench.ask(Request::Counters { card: 0 }).unwrap()["tx_packets_phy"], u64::MAX);
+    assert_eq!(
+        bench.ask(Request::Counters { at: Target::card(0) }).unwrap()["tx_packets_phy"],
+        u64::MAX
+    );
     assert!(set("tx_packet_phy").unwrap_err().contains("the nearest is `tx_packets_phy`"));
-    assert!(bench.ask(Request::Objects { card: 1 }).unwrap_err().contains("no card 1"));
-    assert_eq!(bench.ask(Request::Objects { card: 0 }).unwrap()["qp"], json!([]));
+    assert!(bench.ask(Request::Objects { at: Target::card(1) }).unwrap_err().contains("no card 1"));
+    assert_eq!(bench.ask(Request::Objects { at: Target::card(0) }).unwrap()["qp"], json!([]));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use cxemu_counters::Counters;
 use cxemu_ifc::{Eqe, Eqn, EventType, Tdn, UAR_SIZE, UarPage, Xrcdn};
 use cxemu_net::{Packet, Port, Time};
 use cxemu_pcie::{ConfigSpace, DmaAddress, GuestMemory};
-use cxemu_qpc::{Burst, DataPath, Egress, Origin, Outgoing, Table, congestion, limits};
+use cxemu_qpc::{Burst, DataPath, Origin, Table, congestion, limits};
 
 use crate::CardSettings;
 use crate::capabilities::Choices;
@@ -198,15 +198,15 @@ impl Function {
         }
     }
 
-    /// Steers and counts a packet of a burst, and says where it goes.
+    /// The port by which the function reaches the wire, from 0.
     #[inline]
-    pub fn egress(&mut self, outgoing: &Outgoing<'_>) -> Egress {
-        self.path.egress(outgoing)
+    pub fn port(&self) -> u8 {
+        self.index
     }
 
     /// Takes a packet.
     #[inline]
-    pub fn receive(&mut self, now: Time, packet: Packet<'_>, origin: Origin) {
+    pub(crate) fn receive(&mut self, now: Time, packet: Packet<'_>, origin: Origin) {
         if self.config.bus_master() {
             self.path.receive(now, packet, origin);
         }

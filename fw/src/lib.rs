@@ -13,10 +13,10 @@ mod references;
 mod registers;
 mod request;
 
-pub use card::{Card, CardSettings};
+pub use card::{Caller, Card, CardSettings, Exit};
 pub use command_queue::Command;
 pub use commands::describe;
-pub use cxemu_qpc::{Burst, Egress, Origin, Outgoing};
+pub use cxemu_qpc::{Burst, Origin, Outgoing};
 pub use error::CommandError;
 pub use function::{Function, Notice};
 pub use identity::identity;

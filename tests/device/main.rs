@@ -19,6 +19,7 @@ mod lossy_link;
 mod memory_keys;
 mod objects;
 mod observer;
+mod ports;
 mod qp_states;
 mod retransmission;
 mod shared_receives;

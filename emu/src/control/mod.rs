@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 pub use client::{ClientError, GUEST_PORT, request};
 pub(crate) use listener::serve;
 
-use crate::{Emulator, Error, Result, UnknownName};
+use crate::{Emulator, Error, Result, Target, UnknownName};
 
 /// The longest request, in bytes.
 const MAX_REQUEST: usize = 4096;
@@ -51,19 +51,19 @@ const OBJECT_KINDS: &[&str] = &[
 pub enum Request {
     /// Answered by an object of names and values.
     Counters {
-        #[serde(default)]
-        card: u8,
+        #[serde(flatten)]
+        at: Target,
     },
     CountersSet {
-        #[serde(default)]
-        card: u8,
+        #[serde(flatten)]
+        at: Target,
         name: String,
         value: u64,
     },
     /// Answered by an object that maps each kind to a list.
     Objects {
-        #[serde(default)]
-        card: u8,
+        #[serde(flatten)]
+        at: Target,
     },
     /// Answered by `{"id": N}`.
     FaultAdd {
@@ -75,8 +75,8 @@ pub enum Request {
     /// Answered by a list of [`PortReport`](crate::PortReport).
     Ports {},
     Link {
-        #[serde(default)]
-        card: u8,
+        #[serde(flatten)]
+        at: Target,
         up: bool,
     },
 }
@@ -99,14 +99,14 @@ impl Emulator {
     /// Does what a control client asks.
     pub fn control(&mut self, request: Request) -> Result<Value> {
         Ok(match request {
-            Request::Counters { card } => {
-                self.card(card)?.counters().snapshot().into_iter().collect()
+            Request::Counters { at } => {
+                self.target(at)?.counters().snapshot().into_iter().collect()
             }
-            Request::CountersSet { card, name, value } => {
-                preset(self.card(card)?.counters_mut(), &name, value)?;
+            Request::CountersSet { at, name, value } => {
+                preset(self.target(at)?.counters_mut(), &name, value)?;
                 Value::Null
             }
-            Request::Objects { card } => objects(self.card(card)?),
+            Request::Objects { at } => objects(self.target(at)?),
             Request::FaultAdd { rule } => json!({ "id": self.add_fault(&rule)? }),
             Request::FaultList {} => json!(self.faults()),
             Request::FaultClear {} => {
@@ -114,8 +114,8 @@ impl Emulator {
                 Value::Null
             }
             Request::Ports {} => json!(self.ports()),
-            Request::Link { card, up } => {
-                self.card(card)?.set_cable(up);
+            Request::Link { at, up } => {
+                self.target(at)?.set_cable(up);
                 Value::Null
             }
         })

@@ -23,7 +23,8 @@ use trigger::{Tally, Trigger};
 pub use words::RuleError;
 use words::Words;
 
-use crate::{Error, FunctionId};
+use crate::function_id::Shape;
+use crate::{Error, FunctionId, Target};
 
 /// The most rules that can be active at once.
 pub(crate) const MAX_RULES: usize = 1024;
@@ -33,6 +34,7 @@ pub(crate) const MAX_RULES: usize = 1024;
 pub struct Rule {
     text: String,
     card: Option<u8>,
+    function: Option<u8>,
     trigger: Trigger,
     site: Site,
 }
@@ -55,11 +57,12 @@ impl FromStr for Rule {
         let (site, mut words) = Words::split(text)?;
         let parse_site = site.name("site", SITES)?;
         let card = words.number("card", 0..=u8::MAX.into())?;
+        let function = words.number("function", 0..=u8::MAX.into())?;
         let trigger = Trigger::parse(&mut words)?;
-        let site = parse_site(&mut words, &[&["card"], trigger::KEYS].concat())?;
+        let site = parse_site(&mut words, &[&["card", "function"], trigger::KEYS].concat())?;
         words.finish()?;
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        Ok(Self { text, card, trigger, site })
+        Ok(Self { text, card, function, trigger, site })
     }
 }
 
@@ -75,14 +78,12 @@ impl Rule {
         text.parse().map_err(|problem| Error::Rule { rule: text.into(), problem })
     }
 
-    /// Refuses a rule for a card beyond the first `cards`.
-    pub(crate) fn check_card(&self, cards: u8) -> Result<(), Error> {
-        match self.card {
-            Some(card) if card >= cards => {
-                Err(Error::RuleCard { rule: self.text.clone(), card, cards })
-            }
-            _ => Ok(()),
-        }
+    /// Refuses a rule for a card or a function that does not exist.
+    pub(crate) fn check_target(&self, shape: Shape) -> Result<(), Error> {
+        let target = Target { function: self.function, ..Target::card(self.card.unwrap_or(0)) };
+        let refusal =
+            |problem| Error::RuleTarget { rule: self.text.clone(), problem: Box::new(problem) };
+        shape.find(target).map(drop).map_err(refusal)
     }
 }
 
@@ -118,7 +119,8 @@ struct ActiveRule {
 impl ActiveRule {
     /// The rule's site, if the rule can still fire on `function`.
     fn site_on(&self, function: FunctionId) -> Option<&Site> {
-        let applies = self.rule.card.is_none_or(|card| card == function.card_index());
+        let applies = self.rule.card.is_none_or(|card| card == function.card_index())
+            && self.rule.function.is_none_or(|index| index == function.index());
         (applies && !self.rule.trigger.is_spent(self.tally)).then_some(&self.rule.site)
     }
 

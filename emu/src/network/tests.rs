@@ -15,7 +15,7 @@ fn stations(rules: &[&str]) -> Stations {
     for rule in rules {
         faults.add(Rule::parse(&format!("packet {rule}")).unwrap()).unwrap();
     }
-    Stations::new(Vec::new(), 0, faults, Capture::default())
+    Stations::new(Vec::new(), 1, 0, faults, Capture::default())
 }
 
 /// Middle packets of a WRITE from PSN 10 on, of one byte each, which is the PSN.
@@ -59,7 +59,7 @@ fn summary(packet: Packet) -> (u32, u32) {
 
 fn hop(direction: Direction) -> Hop {
     let site = PacketSite { function: FunctionId::card(0), direction };
-    Hop { site, sender: SENDER, loopback: false, wire: true }
+    Hop { site, sender: SENDER, loopback: false, port: Some(0) }
 }
 
 fn pass(stations: &mut Stations, direction: Direction, packet: Packet) -> Vec<(u32, u32)> {
@@ -74,6 +74,8 @@ fn a_train_is_split_only_where_a_rule_matches() {
     for (rule, expected) in [
         ("dir=rx do=drop", whole),
         ("card=1 do=drop", whole),
+        ("function=1 do=drop", whole),
+        ("function=0 do=drop", &[]),
         ("qp=0x200 do=drop", whole),
         ("kind=plain do=drop", whole),
         ("opcode=SEND_MIDDLE do=drop", whole),

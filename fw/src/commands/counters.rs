@@ -149,6 +149,7 @@ mod tests {
         Function::new(
             CardSettings {
                 index: 0,
+                ports: 1,
                 q_counter_sets: 1,
                 line_rate_mbps: 200_000,
                 pause: Default::default(),

@@ -25,16 +25,17 @@ pub(crate) use vport::Vport;
 use crate::error::{CommandError, Result, require};
 use crate::function::Phase;
 use crate::request::{Reply, Request};
-use crate::{Command, Function, registers};
+use crate::{Caller, Command, registers};
 
-type Handler<I, O> = fn(&mut Function, Request<'_, I>) -> Result<O>;
+/// Most handlers take only the `Function` to which the caller dereferences.
+type Handler<I, O> = fn(&mut Caller<'_>, Request<'_, I>) -> Result<O>;
 
 struct Entry {
     /// How far the function must have come.
     phase: Phase,
     max_op_mod: u16,
     layouts: (&'static Description, &'static Description),
-    run: fn(&mut Function, Time, &Command) -> Result<Vec<u8>>,
+    run: fn(&mut Caller<'_>, Time, &Command) -> Result<Vec<u8>>,
 }
 
 /// Rows are `OPCODE => handler`, or `OPCODE / highest op_mod => handler`, under their phase.
@@ -45,8 +46,10 @@ macro_rules! commands {
                 $($(Opcode::$opcode => Some(Entry {
                     phase: Phase::$phase,
                     max_op_mod: 0 $(| $max_op_mod)?,
-                    layouts: layouts($handler),
-                    run: |function, now, command| call($handler, function, now, command),
+                    layouts: layouts(|caller, request| $handler(caller, request)),
+                    run: |caller, now, command| {
+                        call(|caller, request| $handler(caller, request), caller, now, command)
+                    },
                 }),)*)*
                 _ => None,
             }
@@ -176,7 +179,7 @@ fn layouts<I: Layout, O: Reply>(_: Handler<I, O>) -> (&'static Description, &'st
 
 fn call<I: Layout, O: Reply>(
     handler: Handler<I, O>,
-    function: &mut Function,
+    caller: &mut Caller<'_>,
     now: Time,
     command: &Command,
 ) -> Result<Vec<u8>> {
@@ -188,7 +191,7 @@ fn call<I: Layout, O: Reply>(
     let (header, output_len) = (command.header(), command.output_len);
     let request =
         Request { input, tail, op_mod: header.op_mod(), uid: header.uid(), output_len, now };
-    handler(function, request).map(O::into_bytes)
+    handler(caller, request).map(O::into_bytes)
 }
 
 /// The layouts of a command's input and output, if the firmware has the command.
@@ -196,7 +199,7 @@ pub fn describe(opcode: Opcode) -> Option<(&'static Description, &'static Descri
     entry(opcode).map(|entry| entry.layouts)
 }
 
-impl Function {
+impl Caller<'_> {
     /// Carries a command out, and returns its output.
     pub fn execute(&mut self, now: Time, command: &Command) -> Vec<u8> {
         self.path.now = now;

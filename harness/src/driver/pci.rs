@@ -19,17 +19,17 @@ const MSI_X: u8 = 0x11;
 const MSI_X_CONTROL: u64 = 0x02;
 const MSI_X_ENABLE: u16 = 1 << 15;
 
-/// A card as its host's bus shows it. Every other part of the driver goes through this.
+/// A function as its host's bus shows it. Every other part of the driver goes through this.
 #[derive(Clone)]
 pub struct Pci {
     testbed: Testbed,
-    card: u8,
+    id: FunctionId,
     memory: Memory,
 }
 
 impl Pci {
-    pub(super) fn new(testbed: Testbed, card: u8, memory: Memory) -> Self {
-        Self { testbed, card, memory }
+    pub(super) fn new(testbed: Testbed, id: FunctionId, memory: Memory) -> Self {
+        Self { testbed, id, memory }
     }
 
     /// The testbed that holds the card.
@@ -39,7 +39,7 @@ impl Pci {
 
     /// The card's number in its testbed.
     pub fn card(&self) -> u8 {
-        self.card
+        self.id.card_index()
     }
 
     /// The host's memory.
@@ -47,8 +47,9 @@ impl Pci {
         &self.memory
     }
 
-    fn id(&self) -> FunctionId {
-        FunctionId::card(self.card)
+    /// The function's name in the emulator.
+    pub fn id(&self) -> FunctionId {
+        self.id
     }
 
     /// Reads a word of configuration space.

@@ -35,17 +35,24 @@ impl Testbed {
     pub fn with_scenario(scenario: &Scenario) -> Result<Self> {
         let mut emulator = Emulator::new(scenario).map_err(anyhow::Error::from)?;
         let memories = (0..scenario.cards).map(|_| Memory::new()).collect::<Result<Vec<_>>>()?;
-        for (card, memory) in (0..).zip(&memories) {
-            emulator.set_memory(FunctionId::card(card), memory.guest().clone());
+        for id in emulator.functions() {
+            emulator.set_memory(id, memories[usize::from(id.card_index())].guest().clone());
         }
         let emulator = RefCell::new(emulator);
         Ok(Self(Rc::new(Machines { emulator, now: Cell::default(), memories })))
     }
 
-    /// A card as the bus shows it, with no driver.
+    /// A card's first function as the bus shows it, with no driver.
     pub fn pci(&self, card: u8) -> Result<Pci> {
-        let memory = self.0.memories.get(usize::from(card));
-        Ok(Pci::new(self.clone(), card, memory.ok_or(Error::Invalid("no such card"))?.clone()))
+        self.function(FunctionId::card(card))
+    }
+
+    /// Any function as the bus shows it, with no driver.
+    pub fn function(&self, id: FunctionId) -> Result<Pci> {
+        if !self.emulator().functions().any(|function| function == id) {
+            return Err(Error::Invalid("no such function"));
+        }
+        Ok(Pci::new(self.clone(), id, self.0.memories[usize::from(id.card_index())].clone()))
     }
 
     /// Binds the driver to a card and brings its port up.

@@ -14,22 +14,36 @@ pub(super) const CONTROL_SOCKET: &str = "control.sock";
 /// The back end of the guest's ordinary NIC, in the scratch folder.
 pub(super) const PLAIN_NIC_SOCKET: &str = "plain-nic";
 
-fn socket_names(cards: usize) -> Vec<PathBuf> {
-    (0..cards).map(|card| format!("card{card}.sock").into()).collect()
+/// The sockets that a card's PCI functions would have, given that of the first.
+pub fn function_sockets(first: PathBuf) -> impl Iterator<Item = PathBuf> {
+    const FUNCTIONS_PER_SLOT: u8 = 8;
+    (0..FUNCTIONS_PER_SLOT).map(move |index| match index {
+        0 => first.clone(),
+        _ => first.with_added_extension(format!("f{index}")),
+    })
+}
+
+fn socket_names(card: usize, functions: usize) -> Vec<PathBuf> {
+    function_sockets(format!("card{card}.sock").into()).take(functions).collect()
 }
 
 /// Gives another process's sockets the usual names in the scratch folder, and returns the cards'.
-pub(super) fn link_attached(guest: &Guest, scratch: &Scratch) -> Result<Vec<PathBuf>> {
-    let names = socket_names(guest.attached.len());
-    let control = guest.control.iter().map(|socket| (socket, Path::new(CONTROL_SOCKET)));
-    for (socket, name) in
-        guest.attached.iter().zip(names.iter().map(PathBuf::as_path)).chain(control)
-    {
+pub(super) fn link_attached(guest: &Guest, scratch: &Scratch) -> Result<Vec<Vec<PathBuf>>> {
+    let link = |socket: &Path, name: &Path| {
         let linked =
             socket.canonicalize().and_then(|socket| symlink(socket, scratch.path().join(name)));
-        linked.with_context(|| format!("cannot attach to {}", socket.display()))?;
+        linked.with_context(|| format!("cannot attach to {}", socket.display()))
+    };
+    let mut cards = Vec::new();
+    for (card, first) in guest.attached.iter().enumerate() {
+        let sockets = || function_sockets(first.clone());
+        let further = sockets().skip(1).take_while(|socket| socket.exists()).count();
+        let names = socket_names(card, 1 + further);
+        names.iter().zip(sockets()).try_for_each(|(name, socket)| link(&socket, name))?;
+        cards.push(names);
     }
-    Ok(names)
+    guest.control.iter().try_for_each(|socket| link(socket, Path::new(CONTROL_SOCKET)))?;
+    Ok(cards)
 }
 
 /// What a run's cards have to tell at its end.
@@ -45,8 +59,8 @@ pub struct CardReport {
 
 pub(super) struct Cards {
     server: Server,
-    /// The vfio-user sockets, relative to the scratch folder.
-    pub sockets: Vec<PathBuf>,
+    /// Each card's vfio-user sockets, relative to the scratch folder.
+    pub sockets: Vec<Vec<PathBuf>>,
 }
 
 impl Cards {
@@ -55,8 +69,9 @@ impl Cards {
         if guest.plain_nic {
             scenario.back_ends.push(BackEnd::Listen(scratch.socket_path(PLAIN_NIC_SOCKET)));
         }
-        let sockets = socket_names(scenario.cards.into());
-        let functions = sockets.iter().map(|name| scratch.socket_path(name)).collect();
+        let of_card = |card| socket_names(card, scenario.pci_functions().into());
+        let sockets: Vec<_> = (0..scenario.cards.into()).map(of_card).collect();
+        let functions = sockets.iter().flatten().map(|name| scratch.socket_path(name)).collect();
         let mut controls = vec![scratch.socket_path(CONTROL_SOCKET)];
         controls.extend(guest.control.clone());
         let server = Server::start(&scenario, Sockets { functions, control: controls })?;

@@ -35,29 +35,33 @@ const KERNEL_ARGUMENTS: &[&str] = &[
     "rcupdate.rcu_expedited=1",
 ];
 
-/// The arguments that give a QEMU guest shared memory and one card for each socket.
-pub fn attachment_arguments(sockets: &[PathBuf], memory: u64) -> Result<Vec<String>> {
+/// The arguments that give a QEMU guest shared memory and cards, each with its functions' sockets.
+pub fn attachment_arguments(cards: &[Vec<PathBuf>], memory: u64) -> Result<Vec<String>> {
     let mut arguments = vec![
         "-machine".to_owned(),
         "q35,memory-backend=memory".to_owned(),
         "-object".to_owned(),
         format!("memory-backend-memfd,id=memory,size={}M,share=on", memory >> 20),
     ];
-    for (card, socket) in sockets.iter().enumerate() {
-        let path = socket.to_str();
-        let path = path.with_context(|| format!("QEMU needs {} to be UTF-8", socket.display()))?;
+    for (card, sockets) in cards.iter().enumerate() {
         let bus = format!("cxemu{card}");
-        let device = json!({
-            "driver": "vfio-user-pci",
-            "bus": bus,
-            "socket": { "type": "unix", "path": path },
-        });
-        arguments.extend([
-            "-device".to_owned(),
-            format!("pcie-root-port,id={bus},chassis={},io-reserve=0", card + 1),
-            "-device".to_owned(),
-            device.to_string(),
-        ]);
+        let root_port = format!("pcie-root-port,id={bus},chassis={},io-reserve=0", card + 1);
+        arguments.extend(["-device".to_owned(), root_port]);
+        for (function, socket) in sockets.iter().enumerate() {
+            let path = socket.to_str();
+            let path =
+                path.with_context(|| format!("QEMU needs {} to be UTF-8", socket.display()))?;
+            let mut device = json!({
+                "driver": "vfio-user-pci",
+                "bus": bus,
+                "socket": { "type": "unix", "path": path },
+            });
+            if sockets.len() > 1 {
+                device["addr"] = format!("0.{function}").into();
+                device["multifunction"] = true.into();
+            }
+            arguments.extend(["-device".to_owned(), device.to_string()]);
+        }
     }
     Ok(arguments)
 }
@@ -79,7 +83,7 @@ pub(super) struct Machine<'a> {
     pub layers: &'a [PathBuf],
     pub folder: &'a Path,
     /// The cards' sockets, relative to `scratch`.
-    pub cards: &'a [PathBuf],
+    pub cards: &'a [Vec<PathBuf>],
 }
 
 impl Machine<'_> {

@@ -34,8 +34,8 @@ use anyhow::{Context, Result, ensure};
 use cxemu_emu::Scenario;
 
 pub use cache::Cache;
-pub use cards::CardReport;
 use cards::Cards;
+pub use cards::{CardReport, function_sockets};
 use initramfs::Initramfs;
 pub use kernel_log::{KernelLog, Trouble};
 pub use machine::attachment_arguments;
