@@ -1,6 +1,7 @@
 //! The `cxemu` command: parsing and printing only.
 
 mod ctl;
+mod gallery;
 mod options;
 mod run;
 mod serve;
@@ -31,6 +32,8 @@ enum Command {
     Serve(serve::Args),
     /// Boot a guest, send RDMA WRITEs through the card, and check its counters
     Demo(run::Options),
+    /// Check for known driver bugs, on the stock driver and with each bug put back
+    Gallery(gallery::Args),
 }
 
 fn main() -> ExitCode {
@@ -52,6 +55,7 @@ fn execute(command: Command, monitor: &Monitor) -> Result<u8> {
         Command::Ctl(args) => ctl::execute(args),
         Command::Run(args) => Signals::catch(monitor)?.pass_on(run::execute(args, monitor)),
         Command::Demo(options) => Signals::catch(monitor)?.pass_on(run::demo(options, monitor)),
+        Command::Gallery(args) => Signals::catch(monitor)?.pass_on(gallery::execute(args, monitor)),
         // A signal is how a server is meant to end.
         Command::Serve(args) => Signals::catch(monitor).and_then(|_| serve::execute(args, monitor)),
     }

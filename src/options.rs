@@ -1,6 +1,6 @@
 //! The options that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +9,7 @@ use cxemu_harness::guest::{Guest, Kernel, Package};
 
 const LEAST_MEMORY: u64 = 256 << 20;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Device options")]
 pub struct DeviceOptions {
     /// The number of cards on the switch [default: 1]
@@ -93,8 +93,10 @@ impl DeviceOptions {
         };
         let about = |key: &'static str| move || format!("{}: {key}", file.display());
         if let Some(kernel) = &settings.kernel {
-            guest.kernel = kernel.parse::<Kernel>().with_context(about("kernel"))?;
+            let folder = file.with_file_name("");
+            guest.kernel = Kernel::named(kernel, &folder).with_context(about("kernel"))?;
         }
+        guest.driver.patches.clone_from(&settings.driver_patches);
         for package in &settings.packages {
             guest.packages.push(package.parse::<Package>().with_context(about("packages"))?);
         }
@@ -109,12 +111,15 @@ impl DeviceOptions {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Guest options")]
 pub struct GuestOptions {
-    /// Debian's `stable` kernel, or the `latest` from its backports [default: latest]
-    #[arg(long)]
+    /// Debian's `stable` kernel, the `latest` from its backports, or a build tree [default: latest]
+    #[arg(long, value_name = "stable|latest|PATH")]
     kernel: Option<Kernel>,
+    /// Rebuild the mlx5 or RDMA core modules of Debian's kernel with this patch; repeatable
+    #[arg(long = "driver-patch", value_name = "FILE")]
+    driver_patches: Vec<PathBuf>,
     /// Add a Debian package to the guest; repeatable
     #[arg(long = "package", value_name = "NAME")]
     packages: Vec<Package>,
@@ -158,7 +163,8 @@ impl GuestOptions {
             "with --attach, give the device options to `cxemu serve`"
         );
         let scenario = if own_cards { device.scenario()? } else { None };
-        let default = device.guest(scenario.as_ref())?;
+        let mut default = device.guest(scenario.as_ref())?;
+        default.driver.patches.extend(self.driver_patches);
         Ok(Guest {
             scenario,
             attached: self.attach,
@@ -179,6 +185,12 @@ impl GuestOptions {
             ..default
         })
     }
+}
+
+/// The guest of `cxemu run --scenario FILE`.
+pub fn guest_of(scenario: &Path) -> Result<Guest> {
+    let device = DeviceOptions { scenario: Some(scenario.into()), ..DeviceOptions::default() };
+    GuestOptions::default().into_guest(device)
 }
 
 pub fn memory_size(text: &str) -> Result<u64> {

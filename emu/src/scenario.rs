@@ -54,6 +54,7 @@ pub struct Scenario {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GuestSettings {
     pub kernel: Option<String>,
+    pub driver_patches: Vec<PathBuf>,
     pub packages: Vec<String>,
     pub cpus: Option<u8>,
     pub memory: Option<String>,
@@ -107,6 +108,8 @@ struct Contents {
     #[serde(default)]
     link: LinkSettings,
     kernel: Option<String>,
+    #[serde(default)]
+    driver_patches: Vec<PathBuf>,
     #[serde(default)]
     packages: Vec<String>,
     cpus: Option<Spanned<usize>>,
@@ -176,7 +179,8 @@ impl Scenario {
             Error::Scenario { path: path.into(), line, problem }
         })?;
         let sockets = scenario.back_ends.iter_mut().filter_map(BackEnd::path_mut);
-        for file in sockets.chain(&mut scenario.trace).chain(&mut scenario.pcap) {
+        let outputs = scenario.trace.iter_mut().chain(&mut scenario.pcap);
+        for file in sockets.chain(outputs).chain(&mut scenario.guest.driver_patches) {
             *file = path.with_file_name("").join(&file);
         }
         Ok(scenario)
@@ -214,6 +218,7 @@ impl Scenario {
             link: file.link,
             guest: GuestSettings {
                 kernel: file.kernel,
+                driver_patches: file.driver_patches,
                 packages: file.packages,
                 cpus: checked(file.cpus, |cpus| check_range("cpus", cpus, 1..=u8::MAX))?,
                 memory: file.memory,

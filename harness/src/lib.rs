@@ -1,4 +1,5 @@
 //! What exercises a card: an in-process driver and the QEMU guest.
 
 pub mod driver;
+pub mod gallery;
 pub mod guest;

@@ -1,21 +1,17 @@
 //! The stock drivers and tools in real guests. Each test is one boot, which runs some of the
-//! Python modules in `checks/`.
+//! Python modules in `checks/`, or some of the gallery's recipes.
 
 mod neighbours;
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use cxemu_counters::table::{Trigger, entries};
 
-/// Runs `python3 ARGUMENTS` in a guest. Its status also tells of a kernel oops or `WARN`.
-fn python(kernel: &str, options: &[&str], arguments: &[&str]) -> String {
+/// Runs cxemu to success, and returns its output.
+fn cxemu(arguments: &[&str]) -> String {
     let output = Command::new(env!("CARGO_BIN_EXE_cxemu"))
-        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/guest/checks"))
-        .args(["run", "--kernel", kernel, "--timeout", "1200"])
-        .args(options)
-        .args(["--", "python3", "-X", "pycache_prefix=/run/pycache"])
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
         .args(arguments)
         .stdin(Stdio::null())
         .output()
@@ -24,6 +20,12 @@ fn python(kernel: &str, options: &[&str], arguments: &[&str]) -> String {
     print!("{text}");
     assert_eq!(output.status.code(), Some(0));
     text
+}
+
+/// Runs `python3 ARGUMENTS` in a guest. Its status also tells of a kernel oops or `WARN`.
+fn python(kernel: &str, options: &[&str], arguments: &[&str]) -> String {
+    let run = ["run", "--kernel", kernel, "--timeout", "1200"];
+    cxemu(&[&run[..], options, &["--", "tests/guest/python"], arguments].concat())
 }
 
 fn checks(kernel: &str, options: &[&str], modules: &[&str]) -> String {
@@ -45,7 +47,7 @@ macro_rules! on_both_kernels {
     };
 }
 
-on_both_kernels!(drivers_and_tools, pyverbs_suite, counters_and_back_ends, no_counter_sets, incast);
+on_both_kernels!(drivers_and_tools, pyverbs_suite, counters_and_back_ends, incast);
 
 fn drivers_and_tools(kernel: &str) {
     // `reload` is last, since it also checks the log that the others leave.
@@ -72,12 +74,14 @@ fn counters_and_back_ends(kernel: &str) {
     let packages = packages.map(|name| ["--package", name]);
     let options =
         [&["--cards", "2", "--plain-nic", "--seed", "1"], packages.as_flattened()].concat();
-    let counting = ["q_counters", "binding", "port_counters", "handmade_frames", "monitoring"];
+    let counting = ["q_counters", "port_counters", "handmade_frames", "monitoring"];
     // These need the ordinary NIC too. They are last, since `soft_roce` moves the netdevs.
     let back_ends = ["tap", "soft_roce"];
-    let output = checks(kernel, &options, &[&counting[..], &back_ends].concat());
+    let output = checks(kernel, &options, &[&counting[..], &back_ends].concat())
+        + &cxemu(&["gallery", "--stock", "--verbose", "--jobs=1", "--kernel", kernel]);
     let names = |label| -> BTreeSet<&str> {
-        output.lines().find_map(|line| line.strip_prefix(label)).unwrap().split(' ').collect()
+        let lists = output.lines().filter_map(|line| line.strip_prefix(label));
+        lists.flat_map(str::split_whitespace).collect()
     };
     let (listed, moved) = (names("listed: "), names("moved: "));
 
@@ -103,10 +107,6 @@ fn counters_and_back_ends(kernel: &str) {
     assert_eq!((unlisted, unmoved), (vec![], vec![]));
 }
 
-fn no_counter_sets(kernel: &str) {
-    checks(kernel, &["--scenario", "no_counter_sets.toml"], &["no_counter_sets"]);
-}
-
 fn incast(kernel: &str) {
-    checks(kernel, &["--scenario", "incast.toml"], &["incast"]);
+    checks(kernel, &["--scenario", "tests/guest/checks/incast.toml"], &["incast"]);
 }

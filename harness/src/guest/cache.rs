@@ -16,7 +16,7 @@ use super::Monitor;
 pub struct Cache {
     root: PathBuf,
     pub(super) mirror: Option<String>,
-    pub(super) monitor: Monitor,
+    pub(crate) monitor: Monitor,
 }
 
 impl Cache {
@@ -40,7 +40,7 @@ impl Cache {
              set CXEMU_CACHE to another"
         );
         // Each part is private, because the root may be a folder that the user made.
-        for part in ["entries", "locks", "scratch"] {
+        for part in ["entries", "locks", "scratch", "workshops"] {
             let folder = root.join(part);
             DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
             let owner = folder.metadata()?.uid();
@@ -62,17 +62,12 @@ impl Cache {
         recipe: &[&str],
         build: impl FnOnce(&Path, &Path) -> Result<()>,
     ) -> Result<PathBuf> {
-        let digest = Sha256::digest(recipe.join("\0"));
-        let digest: String = digest.iter().take(6).map(|byte| format!("{byte:02x}")).collect();
+        let digest = digest(recipe);
         let entry = self.root.join("entries").join(format!("{name}-{digest}"));
         if entry.exists() {
             return Ok(entry);
         }
-        let lock = self.lock_file(&format!("{name}-{digest}"))?;
-        if !try_lock(&lock)? {
-            self.monitor.say(format_args!("waiting for another cxemu to prepare `{name}`"));
-            self.monitor.wait_for(|| Ok(try_lock(&lock)?.then_some(())))?;
-        }
+        let _lock = self.lock(name, &digest)?;
         if !entry.exists() {
             let scratch = self.scratch()?;
             let output = scratch.path().join("output");
@@ -84,8 +79,38 @@ impl Cache {
         Ok(entry)
     }
 
+    /// Removes the entries that have the name of `kept` and another recipe.
+    pub(super) fn remove_others(&self, name: &str, kept: &Path) -> Result<()> {
+        for entry in fs::read_dir(self.root.join("entries"))? {
+            let entry = entry?;
+            if entry.file_name().to_string_lossy().starts_with(name) && entry.path() != kept {
+                // Moved first, so that no half is left. Another cxemu may have been quicker.
+                let _ = fs::rename(entry.path(), self.scratch()?.path().join("old"));
+            }
+        }
+        Ok(())
+    }
+
+    /// A folder that changes from use to use, and has one user at a time.
+    pub(super) fn workshop(&self, name: &str, recipe: &[&str]) -> Result<Workshop> {
+        let digest = digest(recipe);
+        let lock = self.lock(name, &digest)?;
+        let folder = self.root.join("workshops").join(format!("{name}-{digest}"));
+        fs::create_dir_all(&folder)?;
+        Ok(Workshop { folder, _lock: lock })
+    }
+
+    fn lock(&self, name: &str, digest: &str) -> Result<File> {
+        let lock = self.lock_file(&format!("{name}-{digest}"))?;
+        if !try_lock(&lock)? {
+            self.monitor.say(format_args!("waiting for another cxemu to prepare `{name}`"));
+            self.monitor.wait_for(|| Ok(try_lock(&lock)?.then_some(())))?;
+        }
+        Ok(lock)
+    }
+
     /// Makes a private scratch folder, and removes those whose owners were killed.
-    pub(super) fn scratch(&self) -> Result<Scratch> {
+    pub(crate) fn scratch(&self) -> Result<Scratch> {
         // Keeps others from sweeping our folder between its creation and its lock.
         let sweeping = self.lock_file("scratch")?;
         self.monitor.wait_for(|| Ok(try_lock(&sweeping)?.then_some(())))?;
@@ -109,6 +134,11 @@ impl Cache {
     }
 }
 
+/// A short name for `recipe`.
+pub(super) fn digest(recipe: &[&str]) -> String {
+    Sha256::digest(recipe.join("\0")).iter().take(6).map(|byte| format!("{byte:02x}")).collect()
+}
+
 fn try_lock(file: &File) -> Result<bool> {
     match file.try_lock() {
         Ok(()) => Ok(true),
@@ -128,8 +158,20 @@ fn sync_tree(folder: &Path) -> Result<()> {
     Ok(())
 }
 
+/// See [`Cache::workshop`].
+pub(super) struct Workshop {
+    folder: PathBuf,
+    _lock: File,
+}
+
+impl Workshop {
+    pub fn path(&self) -> &Path {
+        &self.folder
+    }
+}
+
 /// A folder that is removed on drop. Its lock tells others that its owner lives.
-pub(super) struct Scratch {
+pub(crate) struct Scratch {
     folder: TempDir,
     handle: File,
 }

@@ -11,6 +11,7 @@ use cpio::newc::{self, Builder, ModeFileType};
 use fs_err::{self as fs, File};
 
 use super::Monitor;
+use super::prepare::image::files_ending;
 use super::program::{Dependencies, loaded_part};
 
 const SCRIPTS: &[(&str, &str)] = &[
@@ -48,6 +49,15 @@ impl Initramfs {
         let list: Vec<u8> =
             values.iter().flat_map(|value| [value.as_ref().as_bytes(), b"\0"].concat()).collect();
         self.add(&format!("upper/etc/cxemu/{name}"), 0o644, &list)
+    }
+
+    /// Lays the files below `folder` over the guest's root.
+    pub fn add_over_root(&mut self, folder: &Path) -> Result<()> {
+        for file in files_ending(folder, "")? {
+            let name = format!("upper/{}", file.strip_prefix(folder)?.display());
+            self.add(&name, 0o644, &fs::read(&file)?)?;
+        }
+        Ok(())
     }
 
     /// Makes the host's `program` the guest's `cxemu`.

@@ -42,10 +42,12 @@ pub use machine::attachment_arguments;
 use machine::{INITRAMFS, Machine};
 pub use monitor::Monitor;
 pub use outcome::{EXIT_FAILED, EXIT_KERNEL, EXIT_TIMEOUT, Ending, Outcome};
-pub use prepare::Package;
+pub use prepare::driver::Driver;
 pub use prepare::kernel::Kernel;
+use prepare::kernel::KernelFiles;
 pub use prepare::qemu::Qemu;
 use prepare::tools::Tools;
+pub use prepare::{Edit, Package};
 use process::Process;
 use session::Session;
 pub use streams::Streams;
@@ -66,6 +68,8 @@ pub struct Guest {
     pub control: Option<PathBuf>,
     /// The kernel to boot.
     pub kernel: Kernel,
+    /// Changes to the kernel's drivers.
+    pub driver: Driver,
     /// More words for the kernel's command line.
     pub kernel_arguments: Vec<String>,
     /// A file that gets all of the kernel's messages as they come.
@@ -100,6 +104,7 @@ impl Default for Guest {
             plain_nic: false,
             control: None,
             kernel: Kernel::default(),
+            driver: Driver::default(),
             kernel_arguments: Vec::new(),
             kernel_log: None,
             packages: Vec::new(),
@@ -128,7 +133,34 @@ pub struct Output {
     pub stderr: Vec<u8>,
 }
 
+/// What a guest boots from.
+struct Parts {
+    qemu: Qemu,
+    tools: Tools,
+    kernel: KernelFiles,
+    /// The root file system, lowest layer first.
+    layers: Vec<PathBuf>,
+    rebuilt_modules: Option<PathBuf>,
+}
+
 impl Guest {
+    /// Prepares what the cache lacks for this guest, without booting it.
+    pub fn prepare(&self, cache: &Cache) -> Result<()> {
+        self.parts(cache).map(drop)
+    }
+
+    fn parts(&self, cache: &Cache) -> Result<Parts> {
+        self.kernel.check(self.driver.sub_functions)?;
+        let changes = self.driver.changes(&self.kernel)?;
+        let qemu = Qemu::find(cache, self.qemu.as_deref())?;
+        let tools = Tools::prepare(cache)?;
+        let mut layers = prepare::image::layers(cache, &tools, &self.packages)?;
+        let kernel = self.kernel.prepare(cache, &tools)?;
+        layers.push(kernel.layer());
+        let rebuilt_modules = changes.build(cache, &self.kernel, &kernel)?;
+        Ok(Parts { qemu, tools, kernel, layers, rebuilt_modules })
+    }
+
     /// Prepares what the cache lacks, boots, runs `command` as root and stops the guest.
     pub fn run(
         &self,
@@ -151,15 +183,12 @@ impl Guest {
             "a guest with attached cards has none of its own"
         );
 
-        let qemu = Qemu::find(cache, self.qemu.as_deref())?;
-        let tools = Tools::prepare(cache)?;
-        let mut layers = prepare::image::layers(cache, &tools, &self.packages)?;
-        let kernel = self.kernel.prepare(cache, &tools)?;
-        layers.push(kernel.layer());
+        let Parts { qemu, tools, kernel, layers, rebuilt_modules } = self.parts(cache)?;
 
         let scratch = cache.scratch()?;
         let path = scratch.path().join(INITRAMFS);
         let mut initramfs = Initramfs::create(&path, &tools.busybox(), &kernel.early_modules())?;
+        rebuilt_modules.iter().try_for_each(|folder| initramfs.add_over_root(folder))?;
         initramfs.add_setting("command", command)?;
         initramfs.add_setting("folder", &[&folder])?;
         let terminal = streams.terminal.then(terminal::description);

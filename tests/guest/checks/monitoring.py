@@ -4,7 +4,7 @@ import re
 import unittest
 import urllib.request
 
-from accounting import device, everything, moved, quieten
+from accounting import device, everything, quieten
 from support import NEAR, listens_on_tcp, started, wait_for
 
 EXPORTER = (
@@ -33,7 +33,6 @@ def setUpModule():
 
 def tearDownModule():
     print("\nlisted:", *everything(NEAR))
-    print("moved:", *moved)
 
 
 def metrics(page, prefix, label):

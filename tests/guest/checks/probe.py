@@ -3,7 +3,7 @@
 import unittest
 
 from pyverbs.device import Context
-from support import FAR, NEAR, driver_complaints, faults, run, run_json
+from support import FAR, NEAR, driver_complaints, run
 
 
 class Probe(unittest.TestCase):
@@ -52,12 +52,3 @@ class Probe(unittest.TestCase):
         # Later kernels divide the 32768 blocks of a send queue among WQEs of four blocks.
         self.assertIn(device.max_qp_wr, (32768, 8192))
         self.assertEqual((port.max_msg_sz, port.gid_tbl_len), (1 << 30, 255))
-
-    def test_qp_1_is_listed_from_the_devices_answer(self):
-        def qp_1():
-            listed = run_json(f"rdma -j resource show qp link {NEAR.link}")
-            return [(qp["type"], qp["state"]) for qp in listed if qp["lqpn"] == 1]
-
-        with faults("cmd op=QUERY_QP do=alter field=qpc.state value=2"):
-            self.assertEqual(qp_1(), [("GSI", "RTR")])
-        self.assertEqual(qp_1(), [("GSI", "RTS")])

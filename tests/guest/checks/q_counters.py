@@ -3,13 +3,12 @@
 from pathlib import Path
 
 import pyverbs.enums as e
-from accounting import ACK, CNP, ROCE_HEADERS, CounterTest, hw_counters, quieten
+from accounting import ACK, CNP, ROCE_HEADERS, hw_counters, quieten
 from pyverbs.qp import QPAttr
 from pyverbs.wr import SendWR
-from support import FAR, NEAR, faults, run
-from verbs import connected
+from retries import THREE_PACKETS, RequestTest
+from support import FAR, NEAR, run
 
-THREE_PACKETS = 3 * 4096
 BAD_KEY = 0x123456
 
 
@@ -17,17 +16,7 @@ def setUpModule():
     quieten()
 
 
-class QCounters(CounterTest):
-    """The near card is the requester, and the far one the responder."""
-
-    def start(self, *rules, **changes):
-        self.server, self.client = self.enterContext(connected(FAR, NEAR, THREE_PACKETS, **changes))
-        self.enterContext(faults(*rules))
-
-    def request(self, opcode, size=64, status=e.IBV_WC_SUCCESS, **more):
-        self.client.post(opcode, [(0, size)], **more)
-        self.client.completion(status)
-
+class QCounters(RequestTest):
     def test_requests_count_once_each_whatever_their_size(self):
         self.start()
         with self.predicting(hw_counters) as change:
@@ -71,22 +60,6 @@ class QCounters(CounterTest):
             self.client.write(1)
             change.add(FAR, rx_write_requests=1, duplicate_request=1)
             change.add(NEAR, roce_adp_retrans=1, roce_slow_restart_cnps=1, rp_cnp_handled=1)
-
-    def test_transport_retries_exceeded(self):
-        self.start("packet card=0 kind=roce do=drop", retry_cnt=3)
-        with self.predicting(hw_counters) as change:
-            self.request(e.IBV_WR_RDMA_WRITE, status=e.IBV_WC_RETRY_EXC_ERR)
-            # Seven early retransmissions use one retry; the second of two timeouts is the end.
-            change.add(NEAR, roce_adp_retrans=7, local_ack_timeout_err=2)
-            change.add(NEAR, roce_slow_restart_cnps=8, rp_cnp_handled=8)
-            change.add(NEAR, req_transport_retries_exceeded=1, req_cqe_error=1)
-
-    def test_rnr_retries_exceeded(self):
-        self.start(rnr_retry=6)
-        with self.predicting(hw_counters) as change:
-            self.request(e.IBV_WR_SEND, status=e.IBV_WC_RNR_RETRY_EXC_ERR)
-            change.add(FAR, out_of_buffer=7)
-            change.add(NEAR, rnr_nak_retry_err=7, req_rnr_retries_exceeded=1, req_cqe_error=1)
 
     def test_write_with_a_bad_rkey_and_a_flush_behind_it(self):
         self.start()

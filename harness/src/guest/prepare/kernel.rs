@@ -1,4 +1,4 @@
-//! Debian's kernels: the image, the modules and the headers.
+//! The guest's kernel: the image, the modules and the headers.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use fs_err as fs;
 use super::debian::{Request, SUITE, Tree, UNPACK_STEPS, begin};
 use super::image::{LAYER, STATUS, files_ending};
 use super::tools::Tools;
+use super::tree::BuildTree;
 use super::{FORMAT, bzimage};
 use crate::guest::{Cache, process};
 
@@ -25,6 +26,8 @@ Provides: kmod, linux-initramfs-tool, linux-base (= 99)
 
 ";
 
+const MLX5_HEADERS: &str = "include/linux/mlx5";
+
 /// What the initramfs needs to reach the root file system and the host.
 const EARLY_MODULES: &[&str] =
     &["virtio_pci", "virtio_blk", "virtio_console", "erofs", "overlay", "9pnet_virtio", "9p"];
@@ -36,42 +39,67 @@ const HOT_FOLDERS: &[&str] = &[
     "drivers/net/ethernet/mellanox/mlx5",
 ];
 
-/// Which of Debian's kernels a guest runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The kernel that a guest runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Kernel {
-    /// The kernel of the stable release.
+    /// The kernel of Debian's stable release.
     Stable,
     /// The kernel in backports.
     #[default]
     Latest,
+    /// The kernel that was built in this folder.
+    Tree(PathBuf),
 }
 
 impl Kernel {
-    /// Every kernel, for tests that must pass on each.
+    /// Debian's kernels, for tests that must pass on each.
     pub const ALL: [Self; 2] = [Self::Stable, Self::Latest];
 
+    /// `stable`, `latest`, or the path of a build tree, which may start from `folder`.
+    pub fn named(name: &str, folder: &Path) -> Result<Self> {
+        let is_named = |kernel: &Self| kernel.to_string().eq_ignore_ascii_case(name);
+        let tree = Some(folder.join(name)).filter(|tree| tree.is_dir()).map(Self::Tree);
+        let kernel = Self::ALL.into_iter().find(is_named).or(tree);
+        kernel.context("the kernels are `stable` and `latest`, or the folder of a build tree")
+    }
+
     /// What `uname -r` prints in the guest. The first use of a cache decides it.
-    pub fn release(self, cache: &Cache) -> Result<String> {
+    pub fn release(&self, cache: &Cache) -> Result<String> {
         self.prepare(cache, &Tools::prepare(cache)?)?.release()
     }
 
     /// The folder that holds this kernel's `include/linux/mlx5/*.h`, such as `mlx5_ifc.h`.
-    pub fn mlx5_headers(self, cache: &Cache) -> Result<PathBuf> {
+    pub fn mlx5_headers(&self, cache: &Cache) -> Result<PathBuf> {
+        if let Self::Tree(tree) = self {
+            // A build outside its source has a link to it.
+            return Ok(tree
+                .join(if tree.join("source").exists() { "source" } else { "" })
+                .join(MLX5_HEADERS));
+        }
         let release = self.release(cache)?;
         let package = format!("linux-headers-{}-common", release.trim_end_matches("-amd64"));
         cache.entry(&format!("headers-{self}"), &[FORMAT, &package], |scratch, output| {
             let bar = cache.monitor.progress(&package, UNPACK_STEPS)?;
             let tree = self.request(&[&package]).unpack(cache, scratch, &bar)?;
-            let headers = tree.join("usr/src").join(&package).join("include/linux/mlx5");
+            let headers = tree.join("usr/src").join(&package).join(MLX5_HEADERS);
             Ok(fs::rename(headers, output)?)
         })
     }
 
-    fn request<'a>(self, packages: &'a [&'a str]) -> Request<'a> {
-        Request { packages, backports: self == Self::Latest, present: INSTALLERS }
+    pub(super) fn request<'a>(&self, packages: &'a [&'a str]) -> Request<'a> {
+        Request { packages, backports: *self == Self::Latest, present: INSTALLERS }
     }
 
-    pub(in crate::guest) fn prepare(self, cache: &Cache, tools: &Tools) -> Result<KernelFiles> {
+    /// Fails, before any preparation, for a kernel that cannot be the guest's.
+    pub(in crate::guest) fn check(&self, sub_functions: bool) -> Result<()> {
+        let Self::Tree(tree) = self else { return Ok(()) };
+        BuildTree(tree).check(sub_functions)
+    }
+
+    pub(in crate::guest) fn prepare(&self, cache: &Cache, tools: &Tools) -> Result<KernelFiles> {
+        if let Self::Tree(tree) = self {
+            return BuildTree(tree).prepare(cache, tools);
+        }
         let recipe = [FORMAT, SUITE, "vmlinux", &format!("{EARLY_MODULES:?} {HOT_FOLDERS:?}")];
         let build = |scratch: &Path, output: &Path| {
             let bar = cache.monitor.progress(&format!("the {self} kernel"), UNPACK_STEPS + 2)?;
@@ -80,19 +108,19 @@ impl Kernel {
             let release = modules.context("the kernel's package has no modules")??.file_name();
             let release = release.to_string_lossy();
             let builder = Builder { cache, tools, scratch, tree: &tree, release: &release };
-            let files = KernelFiles(output.to_owned());
+            let files = KernelFiles::new(output);
 
-            begin(&bar, "indexing modules");
-            builder.index_modules()?;
-            builder.copy_early_modules(&files.early_modules())?;
+            begin(&bar, "decompressing");
+            for folder in HOT_FOLDERS {
+                builder.decompress(&builder.modules().join("kernel").join(folder))?;
+            }
             builder.unpack_image(&files.image())?;
-            fs::write(output.join("release"), &*release)?;
             fs::write(output.join(STATUS), tree.status()?)?;
 
             begin(&bar, "packing");
             // This list must not hide the base image's.
             fs::remove_dir_all(tree.join("var"))?;
-            tools.pack(&tree, &files.layer(), &cache.monitor)
+            builder.finish(&files)
         };
         cache.entry(&format!("kernel-{self}"), &recipe, build).map(KernelFiles)
     }
@@ -100,10 +128,11 @@ impl Kernel {
 
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Stable => "stable",
-            Self::Latest => "latest",
-        })
+        match self {
+            Self::Stable => f.write_str("stable"),
+            Self::Latest => f.write_str("latest"),
+            Self::Tree(tree) => tree.display().fmt(f),
+        }
     }
 }
 
@@ -111,10 +140,7 @@ impl FromStr for Kernel {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|kernel| kernel.to_string().eq_ignore_ascii_case(name))
-            .context("the kernels are `stable` and `latest`")
+        Self::named(name, Path::new(""))
     }
 }
 
@@ -122,6 +148,19 @@ impl FromStr for Kernel {
 pub struct KernelFiles(PathBuf);
 
 impl KernelFiles {
+    pub fn new(folder: &Path) -> Self {
+        Self(folder.to_owned())
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
+    /// The packages of one of Debian's kernels, as dpkg lists them.
+    pub fn status(&self) -> Result<String> {
+        Ok(fs::read_to_string(self.0.join(STATUS))?)
+    }
+
     pub fn release(&self) -> Result<String> {
         Ok(fs::read_to_string(self.0.join("release"))?)
     }
@@ -142,16 +181,24 @@ impl KernelFiles {
 }
 
 /// Does for an unpacked kernel what its maintainer scripts would.
-struct Builder<'a> {
-    cache: &'a Cache,
-    tools: &'a Tools,
-    scratch: &'a Path,
-    tree: &'a Tree,
-    release: &'a str,
+pub(super) struct Builder<'a> {
+    pub cache: &'a Cache,
+    pub tools: &'a Tools,
+    pub scratch: &'a Path,
+    pub tree: &'a Tree,
+    pub release: &'a str,
 }
 
 impl Builder<'_> {
-    fn modules(&self) -> PathBuf {
+    /// Makes all of `files` but the image.
+    pub fn finish(&self, files: &KernelFiles) -> Result<()> {
+        self.index_modules()?;
+        self.copy_early_modules(&files.early_modules())?;
+        fs::write(files.0.join("release"), self.release)?;
+        self.tools.pack(self.tree, &files.layer(), &self.cache.monitor)
+    }
+
+    pub fn modules(&self) -> PathBuf {
         self.tree.join("usr/lib/modules").join(self.release)
     }
 
@@ -172,9 +219,6 @@ impl Builder<'_> {
     }
 
     fn index_modules(&self) -> Result<()> {
-        for folder in HOT_FOLDERS {
-            self.decompress(&self.modules().join("kernel").join(folder))?;
-        }
         let mut depmod = self.tools.command("usr/sbin/depmod");
         depmod.args(["--config", "/dev/null", "--basedir"]).arg(&self.tree.0).arg(self.release);
         process::run("depmod", depmod, &self.cache.monitor).map(drop)
@@ -202,8 +246,12 @@ impl Builder<'_> {
     }
 
     fn decompress(&self, folder: &Path) -> Result<()> {
+        let compressed = files_ending(folder, ".ko.xz")?;
+        if compressed.is_empty() {
+            return Ok(());
+        }
         let mut unxz = Command::new(self.tools.busybox());
-        unxz.arg("unxz").args(files_ending(folder, ".ko.xz")?);
+        unxz.arg("unxz").args(compressed);
         process::run("unxz", unxz, &self.cache.monitor).map(drop)
     }
 }

@@ -1,13 +1,20 @@
 //! Builds the cache's entries from Debian's packages, with no privilege.
 
 mod bzimage;
+mod config;
 mod debian;
+pub(super) mod driver;
+mod edit;
 pub(super) mod image;
 pub(super) mod kernel;
 pub(super) mod qemu;
+mod source;
+mod toolchain;
 pub(super) mod tools;
+mod tree;
 
 pub use debian::Package;
+pub use edit::Edit;
 
 /// Part of every entry's recipe. Raise it when the code builds entries differently.
 const FORMAT: &str = "1";

@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import json
+import os
 import shlex
 import subprocess
 import time
@@ -138,7 +139,28 @@ def rping(server, client):
 def driver_complaints():
     """What the RDMA stack has logged at the level of a warning or worse."""
     lines = run("dmesg --level=emerg,alert,crit,err,warn").splitlines()
-    return [line for line in lines if "mlx5" in line or "infiniband" in line]
+    lines = [line for line in lines if "mlx5" in line or "infiniband" in line]
+    # The kernel says this of any module that cxemu has rebuilt.
+    return [line for line in lines if "taints kernel" not in line]
+
+
+@contextlib.contextmanager
+def tracing():
+    """Yields a function that lists the commands since then: all, or those with the given names.
+
+    The device writes its trace when it is idle, so wait for the last command that you expect.
+    """
+    with open("trace.jsonl", "rb") as trace:
+        start = trace.seek(0, os.SEEK_END)
+
+        def commands(*names):
+            trace.seek(start - 1)
+            # The first and the last piece are no whole lines.
+            records = map(json.loads, trace.read().split(b"\n")[1:-1])
+            listed = [record for record in records if record["type"] == "command"]
+            return [command for command in listed if not names or command["op"] in names]
+
+        yield commands
 
 
 @contextlib.contextmanager

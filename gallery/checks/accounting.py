@@ -1,9 +1,11 @@
 """Reads every counter as a user does, and predicts what frames do to them."""
 
+import atexit
 import collections
 import contextlib
 import os
 import socket
+import sys
 import unittest
 
 from support import FAR, NEAR, run, run_json, wait_for
@@ -18,6 +20,7 @@ EXPERIMENTAL_ETHERTYPE = 0x88B5
 
 # The names that a test has moved by a predicted amount.
 moved = set()
+atexit.register(lambda: print("\nmoved:", *moved, file=sys.stderr))
 
 
 def mac(card):

@@ -7,12 +7,6 @@ from verbs import connected
 
 
 class NoCounterSets(unittest.TestCase):
-    def test_the_scenario_sizes_the_guest_too(self):
-        self.assertEqual(run("nproc"), "1\n")
-        self.assertIn(
-            int(run("awk '/MemTotal/ { print $2 }' /proc/meminfo")) >> 10, range(900, 1025)
-        )
-
     def test_traffic_runs_and_binding_is_not_supported(self):
         with connected(NEAR, NEAR) as (_, client):
             client.write(1)

@@ -3,11 +3,13 @@
 import os
 
 from accounting import ACK, ROCE_HEADERS, CounterTest, hw_counters, quieten
-from support import FAR, NEAR, converse, faults, run, run_json
+from support import FAR, NEAR, converse, faults, run, run_json, tracing, wait_for
 from verbs import connected
 
 LINK = FAR.link
 WRITE = ROCE_HEADERS + 16 + 64
+# A QP in RTS changes its set by RTS2RTS_QP with bit 25 of the mask.
+REFUSE_BINDING = "cmd op=RTS2RTS_QP opt_param_mask=0x2000000/0x2000000 do=fail status=BAD_PARAMETER"
 PACKET_COUNTERS = "rdma_tx_packets,rdma_tx_bytes,rdma_rx_packets,rdma_rx_bytes"
 
 
@@ -17,6 +19,10 @@ def setUpModule():
 
 def objects(kind):
     return run_json(f"cxemu ctl objects --json --card {FAR.index}")[kind]
+
+
+def live_sets():
+    return [counter["id"] for counter in objects("q_counter")]
 
 
 def bound_sets():
@@ -43,11 +49,7 @@ class BindingTest(CounterTest):
         return self.enterContext(connected(FAR, NEAR))
 
 
-class Binding(BindingTest):
-    def automatically(self, mode):
-        run(f"rdma statistic qp set link {LINK} auto {mode} on")
-        self.addCleanup(run, f"rdma statistic qp set link {LINK} auto off")
-
+class ManualBinding(BindingTest):
     def test_a_set_counts_only_its_qps_and_lives_as_long_as_they_are_bound(self):
         (first, to_first), (second, to_second), (_, to_unbound) = [self.pair() for _ in range(3)]
         sets = len(objects("q_counter"))
@@ -82,9 +84,50 @@ class Binding(BindingTest):
         again = bound_sets()[qps(first)]
         self.assertEqual((again["cntn"], again["rx_write_requests"]), (counter, 0))
 
-    def test_automatic_binding_by_type(self):
+
+class RefusedBinding(BindingTest):
+    def test_a_destroyed_qp_gives_up_its_set(self):
+        server, _ = self.pair()
+        bind(server)
+        counter = bound_sets()[qps(server)]["cntn"]
+        with faults(REFUSE_BINDING), tracing() as commands:
+            server.qp.close()
+            wait_for(lambda: commands("DESTROY_QP"), "DESTROY_QP")
+            sent = commands("RTS2RTS_QP", "DEALLOC_Q_COUNTER", "TO_RST_QP", "DESTROY_QP")
+        self.assertNotIn(counter, live_sets(), "the set has leaked")
+        self.assertEqual(
+            [(command["op"], command["status"]) for command in sent],
+            [
+                ("RTS2RTS_QP", "BAD_PARAMETER"),
+                ("DEALLOC_Q_COUNTER", "OK"),
+                ("TO_RST_QP", "OK"),
+                ("DESTROY_QP", "OK"),
+            ],
+        )
+
+    def test_a_set_goes_on_counting_for_its_first_qp(self):
+        (first, to_first), (second, to_second) = self.pair(), self.pair()
+        bind(first)
+        counter = bound_sets()[qps(first)]["cntn"]
+        to_first.write(1)
+        with faults(f"{REFUSE_BINDING} count=1"):
+            self.assertRaisesRegex(AssertionError, "Invalid argument", bind, second, counter)
+        to_first.write(20)
+        to_second.write(3)
+        self.assertIn(counter, live_sets(), "the set was freed under its first QP")
+        listed = bound_sets()[qps(first)]
+        self.assertEqual((listed["cntn"], listed["rx_write_requests"]), (counter, 21))
+
+
+class AutomaticBinding(BindingTest):
+    def automatically(self, mode):
+        run(f"rdma statistic qp set link {LINK} auto {mode} on")
+        self.addCleanup(run, f"rdma statistic qp set link {LINK} auto off")
+
+    def test_by_a_qps_type(self):
         self.automatically("type")
         (first, to_first), (second, to_second) = self.pair(), self.pair()
+        self.assertEqual(list(bound_sets()), [qps(first, second)], "the QPs share no new set")
         with self.predicting(hw_counters) as change:
             to_first.write(3)
             to_second.write(40)
@@ -92,7 +135,7 @@ class Binding(BindingTest):
         counter = bound_sets()[qps(first, second)]
         self.assertEqual((counter["qp-type"], counter["rx_write_requests"]), ("RC", 43))
 
-    def test_automatic_binding_by_pid(self):
+    def test_by_pid(self):
         self.automatically("pid")
         server, client = self.pair()
         with self.predicting(hw_counters) as change:
@@ -103,7 +146,7 @@ class Binding(BindingTest):
         counter = bound_sets()[qps(server)]
         self.assertEqual((counter["pid"], counter["rx_write_requests"]), (os.getpid(), 9))
 
-    def test_automatic_binding_falls_back_to_the_default_set(self):
+    def test_it_falls_back_to_the_default_set(self):
         self.automatically("type")
         with faults("cmd op=ALLOC_Q_COUNTER do=fail status=LIMITS_EXCEEDED"):
             _, client = self.pair()
@@ -118,18 +161,13 @@ class OptionalCounters(BindingTest):
         run(f"rdma statistic set link {card.link} optional-counters {names}")
         self.addCleanup(run, f"rdma statistic unset link {card.link} optional-counters")
 
-    def require_packet_counters(self):
-        """Linux has these from 6.15 on."""
-        release = [int(part) for part in os.uname().release.split(".")[:2]]
-        listed = "rdma_tx_packets" in run(f"rdma statistic mode supported link {LINK}")
-        self.assertEqual(listed, release >= [6, 15])
-        return listed
-
     def test_congestion_counters_are_listed_and_count_only_while_enabled(self):
         names = {"cc_rx_ce_pkts", "cc_rx_cnp_pkts", "cc_tx_cnp_pkts"}
         supported = run(f"rdma statistic mode supported link {LINK}")
         self.assertTrue(all(name in supported for name in names), supported)
-        self.assertFalse(names & hw_counters(FAR).keys())
+        release = [int(part) for part in os.uname().release.split(".")[:2]]
+        self.assertEqual("rdma_tx_packets" in supported, release >= [6, 15])
+        self.assertFalse(names & hw_counters(FAR).keys(), "disabled counters are listed")
         _, client = self.pair()
         self.enterContext(faults("packet opcode=RDMA_WRITE_ONLY every=2 do=ecn"))
         client.write(2)
@@ -148,8 +186,8 @@ class OptionalCounters(BindingTest):
         self.assertFalse(names & hw_counters(FAR).keys())
 
     def test_packets_and_bytes_share_a_flow_counter(self):
-        if not self.require_packet_counters():
-            return
+        supported = run(f"rdma statistic mode supported link {LINK}")
+        self.assertIn("rdma_tx_packets", supported, "the packet counters are unknown")
         _, client = self.pair()
         before = len(objects("flow_counter"))
         self.enable("rdma_tx_packets,rdma_tx_bytes")
@@ -168,8 +206,6 @@ class OptionalCounters(BindingTest):
         self.assertEqual(len(objects("flow_counter")), before)
 
     def test_a_bound_qp_has_its_own(self):
-        if not self.require_packet_counters():
-            return
         (bound, to_bound), (_, to_other) = self.pair(), self.pair()
         self.enable(PACKET_COUNTERS)
 
@@ -182,6 +218,7 @@ class OptionalCounters(BindingTest):
             for client in [to_bound] * 3 + [to_other] * 10:
                 client.write(1)
             counter = bound_sets()[qps(bound)]
+            self.assertLessEqual(counts(3).keys(), counter.keys(), "the set has Q counters only")
             self.assertEqual({name: counter[name] for name in counts(3)}, counts(3))
             change.add(FAR, **counts(13))
         with self.predicting(hw_counters) as change:
