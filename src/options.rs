@@ -18,6 +18,9 @@ pub struct DeviceOptions {
     /// The number of ports of each card [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_PORTS)))]
     ports: Option<u8>,
+    /// Make two ports two RDMA devices, which a bond can join, and not one
+    #[arg(long)]
+    independent_ports: bool,
     /// Give the cards the addresses of card N and up, to join another cxemu's switch [default: 0]
     #[arg(long, value_name = "N")]
     first_card: Option<u8>,
@@ -59,6 +62,7 @@ impl DeviceOptions {
     fn shapes_cards(&self) -> bool {
         [&self.trace, &self.pcap, &self.scenario].iter().any(|file| file.is_some())
             || self.ports.is_some()
+            || self.independent_ports
             || self.first_card.is_some()
             || !self.faults.is_empty()
             || !self.back_ends().is_empty()
@@ -75,6 +79,7 @@ impl DeviceOptions {
         let mut scenario = file.unwrap_or_default();
         scenario.cards = self.cards.unwrap_or(scenario.cards);
         scenario.ports = self.ports.unwrap_or(scenario.ports);
+        scenario.independent_ports |= self.independent_ports;
         scenario.seed = self.seed.or(scenario.seed);
         scenario.trace = self.trace.clone().or(scenario.trace);
         scenario.pcap = self.pcap.clone().or(scenario.pcap);

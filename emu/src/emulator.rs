@@ -1,6 +1,6 @@
 //! A scenario's cards, with no threads and no clock.
 
-use cxemu_fw::{Burst, Card, CardSettings, Function, Notice};
+use cxemu_fw::{Card, CardSettings, Function, Notice};
 use cxemu_net::{PortStatistics, Switch, Time, wire};
 use cxemu_pcie::GuestMemory;
 
@@ -42,7 +42,7 @@ impl Emulator {
         let card = |index: u8| {
             Card::new(&CardSettings {
                 index: scenario.first_card + index,
-                ports: scenario.ports,
+                ports: scenario.port_mode(),
                 q_counter_sets: scenario.q_counter_sets,
                 line_rate_mbps: scenario.link.rate_mbps().unwrap_or(UNTHROTTLED_RATE_MBPS),
                 pause: scenario.link.pause_settings(),
@@ -53,17 +53,10 @@ impl Emulator {
         let capture = scenario.pcap.as_deref().map(|path| Capture::create(path, &port_names));
         let capture = capture.transpose()?.unwrap_or_default();
         Ok(Self {
-            network: Network {
-                stations: Stations::new(
-                    cards,
-                    shape.ports,
-                    scenario.back_ends.len(),
-                    faults,
-                    capture,
-                ),
-                switch: Switch::new(port_names.len(), scenario.link, seed),
-                burst: Burst::default(),
-            },
+            network: Network::new(
+                Stations::new(cards, shape.ports, scenario.back_ends.len(), faults, capture),
+                Switch::new(port_names.len(), scenario.link, seed),
+            ),
             commands: FunctionId::all(shape.cards, shape.functions).map(Commands::new).collect(),
             trace: scenario.trace.as_deref().map(Trace::create).transpose()?.unwrap_or_default(),
             failure: None,
@@ -104,7 +97,9 @@ impl Emulator {
             let Stations { cards, faults, .. } = &mut self.network.stations;
             let caller = &mut id.select_card(cards).caller(id.index());
             deadline = deadline.min(commands.step(now, caller, faults, &mut self.trace));
-            self.network.transmit(now, id);
+        }
+        for card in 0..self.shape.cards {
+            self.network.transmit(now, card);
         }
         // Only now, since one card's turn gives work to others.
         for id in self.functions() {

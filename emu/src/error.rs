@@ -35,6 +35,8 @@ pub enum Error {
     NoSuchFunction { function: u8, functions: u8 },
     #[error("name a port or a function, not both")]
     PortAndFunction,
+    #[error("independent ports need a card with two ports")]
+    OnePort,
     #[error(transparent)]
     UnknownName(#[from] UnknownName),
     #[error(transparent)]

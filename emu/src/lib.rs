@@ -22,12 +22,13 @@ mod spelling;
 mod trace;
 
 pub use back_ends::BackEnd;
+pub use cxemu_fw::MAX_PORTS;
 pub use emulator::Emulator;
 pub use error::{Error, Failure, Result};
 pub use faults::{Direction, Rule, RuleError, RuleId, RuleReport};
 pub use function_id::{FunctionId, Target};
 pub use network::Observation;
 pub use ports::{Cable, CableState, PortReport, StationReport};
-pub use scenario::{GuestSettings, MAX_CARDS, MAX_PORTS, Scenario};
+pub use scenario::{GuestSettings, MAX_CARDS, Scenario};
 pub use server::{Server, Sockets};
 pub use spelling::{UnknownName, parse_number};

@@ -1,6 +1,6 @@
 //! The one path of every packet: sender, fault rules, switch or loopback, fault rules, receiver.
 
-use cxemu_fw::{Burst, Card, Exit, Function, Origin};
+use cxemu_fw::{Burst, Card, Exit, Function, LinksReady, Origin};
 use cxemu_ifc::Qpn;
 use cxemu_net::{OwnedPacket, Packet, PortId, Switch, Time, ecn, wire};
 
@@ -240,12 +240,28 @@ pub(crate) struct Network {
     pub stations: Stations,
     pub switch: Switch,
     pub burst: Burst,
+    /// For each port of a card, whether its link was up in the last round.
+    links: Vec<bool>,
+    /// For each card, the function whose turn comes first, so that none can keep a link to itself.
+    first_turns: Vec<u8>,
 }
 
 impl Network {
+    pub fn new(stations: Stations, switch: Switch) -> Self {
+        let (links, first_turns) =
+            (vec![false; stations.cabled.len()], vec![0; stations.cards.len()]);
+        Self { stations, switch, burst: Burst::default(), links, first_turns }
+    }
+
     /// Delivers what the switch and the fault rules have held until `now`.
     pub fn advance(&mut self, now: Time) {
-        let Self { stations, switch, .. } = self;
+        let Self { stations, switch, links, .. } = self;
+        for (port, was_up) in links.iter_mut().enumerate() {
+            let up = stations.function(stations.cabled[port]).has_link();
+            if std::mem::replace(was_up, up) && !up {
+                switch.forget(PortId(port));
+            }
+        }
         switch.advance(now, |to, packet| stations.arrive_by_wire(now, to, packet));
         for _ in 0..RELEASES_PER_ROUND {
             let Some((hop, held)) = stations.held.take_due(now) else { break };
@@ -256,25 +272,43 @@ impl Network {
         }
     }
 
-    /// Gives a function one turn to send, if it is due.
-    pub fn transmit(&mut self, now: Time, function: FunctionId) {
-        if self.turn_at(now, function) > now {
-            return;
-        }
-        let Self { stations, switch, burst } = self;
-        stations.function(function).transmit(now, switch.burst_bytes(), burst);
-        let site = PacketSite { function, direction: Direction::Tx };
-        for outgoing in burst.packets() {
-            let card = function.select_card(&mut stations.cards);
-            let Exit { loopback, port } = card.egress(function.index(), &outgoing);
-            if loopback || port.is_some() {
-                let hop = Hop { site, sender: outgoing.source, loopback, port };
-                stations.observe(now, hop, outgoing.packet);
-                stations.pass(now, hop, outgoing.packet, |stations, hop, packet| {
-                    stations.carry(switch, now, hop, packet);
-                });
+    /// Gives each function of a card one turn to send, if it is due.
+    pub fn transmit(&mut self, now: Time, card: u8) {
+        let place = usize::from(card);
+        let (first, count) = (self.first_turns[place], self.stations.cards[place].functions.len());
+        for index in (first..count as u8).chain(0..first) {
+            if self.turn_at(now, FunctionId::new(card, index)) <= now {
+                self.take_turn(now, FunctionId::new(card, index));
+                self.first_turns[place] = index + 1;
             }
         }
+    }
+
+    fn take_turn(&mut self, now: Time, id: FunctionId) {
+        let ready = self.links_ready(id);
+        let Self { stations, switch, burst, .. } = self;
+        let card = id.select_card(&mut stations.cards);
+        card.transmit(now, id.index(), ready, switch.burst_bytes(), burst);
+        for outgoing in burst.packets() {
+            let exit = id.select_card(&mut stations.cards).egress(id.index(), &outgoing);
+            let Some(Exit { function, loopback, port }) = exit else { continue };
+            let function = FunctionId::new(id.card_index(), function);
+            let site = PacketSite { function, direction: Direction::Tx };
+            let hop = Hop { site, sender: outgoing.source, loopback, port };
+            stations.observe(now, hop, outgoing.packet);
+            stations.pass(now, hop, outgoing.packet, |stations, hop, packet| {
+                stations.carry(switch, now, hop, packet);
+            });
+        }
+    }
+
+    #[inline]
+    fn links_ready(&mut self, id: FunctionId) -> LinksReady {
+        let mut ready = [Time::NEVER; _];
+        for (port, ready) in (0..self.stations.ports_per_card).zip(&mut ready) {
+            *ready = self.switch.ready_at(self.stations.switch_port(id, Some(port)));
+        }
+        ready
     }
 
     /// Takes a frame from a back end.
@@ -290,9 +324,9 @@ impl Network {
 
     /// When a function next has work and room to send.
     pub fn turn_at(&mut self, now: Time, function: FunctionId) -> Time {
-        let port = self.stations.switch_port(function, None);
-        let room = self.switch.ready_at(port).max(self.stations.held.room_at());
-        self.stations.function(function).next_deadline(now).max(room)
+        let ready = self.links_ready(function);
+        let card = function.select_card(&mut self.stations.cards);
+        card.turn_at(now, function.index(), ready).max(self.stations.held.room_at())
     }
 
     /// When [`Self::advance`] next has something to do.

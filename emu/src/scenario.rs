@@ -6,6 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 
 use cxemu_counters::DEFAULT_SET_LIMIT;
+use cxemu_fw::{MAX_PORTS, Ports};
 use cxemu_net::LinkSettings;
 use serde::Deserialize;
 use toml::Spanned;
@@ -15,8 +16,6 @@ use crate::{BackEnd, Error, FunctionId, Result, Rule, UnknownName};
 
 /// The most cards on the switch.
 pub const MAX_CARDS: u8 = 16;
-/// The most ports of a card.
-pub const MAX_PORTS: u8 = 2;
 
 /// The highest number that the first card can have.
 const MAX_FIRST_CARD: u8 = 64;
@@ -31,6 +30,8 @@ pub struct Scenario {
     pub cards: u8,
     /// How many ports each card has.
     pub ports: u8,
+    /// Whether two ports are two RDMA devices, which a bond can join, and not one.
+    pub independent_ports: bool,
     /// The number from which the first card's addresses come. Joined switches need different ones.
     pub first_card: u8,
     /// What is cabled to the switch besides the cards.
@@ -67,6 +68,7 @@ impl Default for Scenario {
         Self {
             cards: 1,
             ports: 1,
+            independent_ports: false,
             first_card: 0,
             back_ends: Vec::new(),
             pcap: None,
@@ -92,6 +94,8 @@ struct Contents {
     _version: Option<i64>,
     cards: Option<Spanned<usize>>,
     ports: Option<Spanned<usize>>,
+    #[serde(default)]
+    independent_ports: bool,
     first_card: Option<Spanned<usize>>,
     #[serde(default)]
     listen: Vec<PathBuf>,
@@ -207,6 +211,7 @@ impl Scenario {
         Ok(Self {
             cards: checked(file.cards, check_cards)?.unwrap_or(default.cards),
             ports: checked(file.ports, check_ports)?.unwrap_or(default.ports),
+            independent_ports: file.independent_ports,
             first_card: checked(file.first_card, check_first_card)?.unwrap_or(default.first_card),
             back_ends: BackEnd::list(file.listen, file.connect, file.tap),
             pcap: file.pcap,
@@ -232,6 +237,14 @@ impl Scenario {
         self.ports
     }
 
+    pub(crate) fn port_mode(&self) -> Ports {
+        match (self.ports, self.independent_ports) {
+            (1, _) => Ports::One,
+            (_, false) => Ports::Dual,
+            (_, true) => Ports::Independent,
+        }
+    }
+
     pub(crate) fn shape(&self) -> Shape {
         Shape { cards: self.cards, ports: self.ports, functions: self.pci_functions() }
     }
@@ -249,6 +262,9 @@ impl Scenario {
     pub fn validate(&self) -> Result<()> {
         check_cards(self.cards.into())?;
         check_ports(self.ports.into())?;
+        if self.independent_ports && self.ports == 1 {
+            return Err(Error::OnePort);
+        }
         check_first_card(self.first_card.into())?;
         check_range("the number of back ends", self.back_ends.len(), 0..=MAX_BACK_ENDS)?;
         check_sets(self.q_counter_sets)?;

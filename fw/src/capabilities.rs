@@ -44,7 +44,8 @@ fn general(function: &Function) -> CmdHcaCap {
         .with_uar_sz((BAR0_SIZE >> 20).ilog2() as u8)
         // There is no BlueFlame, but the kernel spaces its doorbells by this all the same.
         .with_log_bf_reg_size(9);
-    let features = identity
+    let features = function
+        .with_port_capabilities(identity)
         .with_eth_net_offloads(true)
         .with_striding_rq(true)
         .with_ext_stride_num_range(true)

@@ -2,18 +2,19 @@
 
 use std::ops::{Deref, DerefMut};
 
+use cxemu_counters::Counter;
 use cxemu_net::{Packet, PauseSettings, Time};
-use cxemu_qpc::{Origin, Outgoing};
+use cxemu_qpc::{Affinity, Burst, Egress, Origin, Outgoing, RocePort};
 
-use crate::Function;
+use crate::ports::{MASTER, SLAVE};
+use crate::{Function, LinksReady, Ports};
 
 /// What can differ between cards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CardSettings {
     /// The card's place among those on its switch, from which its addresses come.
     pub index: u8,
-    /// How many ports it has, each with a physical function.
-    pub ports: u8,
+    pub ports: Ports,
     /// How many Q counter sets each port has.
     pub q_counter_sets: usize,
     pub line_rate_mbps: u32,
@@ -24,7 +25,9 @@ pub struct CardSettings {
 /// Where a packet goes when it leaves its queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Exit {
-    /// Whether it goes back into its function.
+    /// The function whose fault site it passes: its own, or one whose port that uses.
+    pub function: u8,
+    /// Whether it goes back in there.
     pub loopback: bool,
     /// The port by which it leaves, from 0.
     pub port: Option<u8>,
@@ -40,7 +43,11 @@ pub struct Card {
 impl Card {
     /// A card that has just been powered on, with its cables plugged in.
     pub fn new(settings: &CardSettings) -> Self {
-        Self { functions: (0..settings.ports).map(|port| Function::new(*settings, port)).collect() }
+        Self {
+            functions: (0..settings.ports.count())
+                .map(|port| Function::new(*settings, port))
+                .collect(),
+        }
     }
 
     /// A function. Panics if the card has none with this index.
@@ -55,18 +62,83 @@ impl Card {
         Caller { card: self, index }
     }
 
-    /// Steers and counts a packet of a function's burst, and says where it goes.
+    /// When a function next has something to do, and a link that is free for it.
     #[inline]
-    pub fn egress(&mut self, from: u8, outgoing: &Outgoing<'_>) -> Exit {
-        let function = self.function(from);
-        let egress = function.path.egress(outgoing);
-        Exit { loopback: egress.loopback, port: egress.wire.then(|| function.port()) }
+    pub fn turn_at(&self, now: Time, index: u8, ready: LinksReady) -> Time {
+        let (free, holds) = self.holds(index, now, ready);
+        self.functions[usize::from(index)].next_deadline(now, holds).max(free)
+    }
+
+    /// Fills `burst` with about `budget` bytes of a function's, all of which must be delivered or
+    /// copied before the next call.
+    #[inline]
+    pub fn transmit(
+        &mut self,
+        now: Time,
+        index: u8,
+        ready: LinksReady,
+        budget: usize,
+        burst: &mut Burst,
+    ) {
+        let (_, holds) = self.holds(index, now, ready);
+        self.function(index).transmit(now, budget, holds.paused, burst);
+        self.settle_second_port();
+    }
+
+    /// Steers and counts a packet of a function's burst, and says where it goes if anywhere.
+    #[inline]
+    pub fn egress(&mut self, from: u8, outgoing: &Outgoing<'_>) -> Option<Exit> {
+        let port = self.port_for(from, outgoing.affinity);
+        let is_dual = self.function(from).path.second_port.is_some();
+        let (vport, roce_port) = match (outgoing.packet, outgoing.affinity) {
+            (Packet::Roce(_), Affinity::Second) if is_dual => (SLAVE, RocePort::Second),
+            _ => (from, RocePort::First),
+        };
+        if vport != from && self.roce_owner(vport) != (MASTER, roce_port) {
+            return None;
+        }
+        let Egress { loopback, wire } = self.function(from).path.egress(outgoing, roce_port);
+        if !loopback && !wire {
+            return None;
+        }
+        let (frames, counters) = (outgoing.packet.frames(), self.function(vport).counters_mut());
+        counters.vport_sent(frames);
+        if loopback {
+            counters.vport_looped(frames);
+        }
+        let path = &mut self.function(port).path;
+        let sent = wire && path.port.send(&outgoing.packet, &mut path.counters);
+        let function = if from == MASTER && !loopback { port } else { vport };
+        (loopback || sent).then_some(Exit { function, loopback, port: sent.then_some(port) })
     }
 
     /// Takes a packet for a function. One from the wire is for the physical function of its port.
     #[inline]
     pub fn receive(&mut self, now: Time, to: u8, packet: Packet<'_>, origin: Origin) {
-        self.function(to).receive(now, packet, origin);
+        let function = self.function(to);
+        if !function.may_dma() {
+            return;
+        }
+        let path = &mut function.path;
+        if origin == Origin::Wire && !path.port.receive(now, &packet, &mut path.counters) {
+            return;
+        }
+        let Packet::Roce(train) = &packet else {
+            path.counters.vport_received(packet.frames());
+            return function.receive(now, packet, origin, RocePort::First);
+        };
+        let (owner, roce_port) = self.roce_owner(to);
+        if !self.function(owner).path.addresses.accepts(roce_port, &train.header.route) {
+            return;
+        }
+        let vport = if roce_port == RocePort::Second { to } else { owner };
+        self.function(vport).counters_mut().vport_received(packet.frames());
+        if train.header.corrupt {
+            let counters = self.function(to).counters_mut();
+            return counters.add(Counter::RxIcrcEncapsulated, train.count.into());
+        }
+        self.function(owner).receive(now, packet, origin, roce_port);
+        self.settle_second_port();
     }
 }
 

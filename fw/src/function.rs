@@ -6,12 +6,12 @@ use cxemu_counters::Counters;
 use cxemu_ifc::{Eqe, Eqn, EventType, Tdn, UAR_SIZE, UarPage, Xrcdn};
 use cxemu_net::{Packet, Port, Time};
 use cxemu_pcie::{ConfigSpace, DmaAddress, GuestMemory};
-use cxemu_qpc::{Burst, DataPath, Origin, Table, congestion, limits};
+use cxemu_qpc::{Burst, DataPath, Holds, Origin, Paused, RocePort, Table, congestion, limits};
 
 use crate::CardSettings;
 use crate::capabilities::Choices;
 use crate::command_queue::CommandQueue;
-use crate::commands::Vport;
+use crate::commands::{Lag, Vport};
 use crate::identity::{BAR0_SIZE, identity, permanent_mac};
 use crate::registers::StallLimits;
 
@@ -45,6 +45,9 @@ pub(crate) struct Session {
     pub xrcds: Table<Xrcdn, ()>,
     pub transport_domains: Table<Tdn, ()>,
     pub vport: Vport,
+    /// Whether the function has lent its port to the master of a dual-port device.
+    pub affiliated: bool,
+    pub lag: Option<Lag>,
     /// Whether the driver wants the link up.
     pub port_enabled: bool,
     pub stall_limits: StallLimits,
@@ -61,6 +64,8 @@ impl Default for Session {
             xrcds: Table::new(1..1 << limits::LOG_DOMAINS),
             transport_domains: Table::new(1..1 << limits::LOG_DOMAINS),
             vport: Vport::default(),
+            affiliated: false,
+            lag: None,
             port_enabled: false,
             stall_limits: StallLimits::default(),
             node_description: [0; _],
@@ -98,12 +103,14 @@ impl Function {
         let line_rate_mbps = settings.line_rate_mbps;
         let mut port = Port::new(line_rate_mbps);
         port.pause = settings.pause;
-        DataPath::new(
+        let mut path = DataPath::new(
             permanent_mac(settings.index, index),
             port,
             Counters::new(settings.q_counter_sets),
             congestion::Parameters { line_rate_mbps, ..Default::default() },
-        )
+        );
+        path.second_port = settings.is_dual_master(index).then(Default::default);
+        path
     }
 
     /// Discards all that a driver has made. The port's counters belong to the card, and go on.
@@ -156,6 +163,12 @@ impl Function {
         self.update_link();
     }
 
+    /// Whether the link is up.
+    #[inline]
+    pub fn has_link(&self) -> bool {
+        self.path.port.is_up()
+    }
+
     /// Brings the link to the state that the cable and the driver allow, and tells the driver.
     pub(crate) fn update_link(&mut self) {
         const DOWN: u8 = 1;
@@ -190,9 +203,9 @@ impl Function {
     /// Fills `burst` with about `budget` bytes, all of which must be delivered or copied before
     /// the next call.
     #[inline]
-    pub fn transmit(&mut self, now: Time, budget: usize, burst: &mut Burst) {
+    pub(crate) fn transmit(&mut self, now: Time, budget: usize, paused: Paused, burst: &mut Burst) {
         if self.config.bus_master() {
-            self.path.transmit(now, budget, burst);
+            self.path.transmit(now, budget, paused, burst);
         } else {
             burst.clear();
         }
@@ -206,9 +219,15 @@ impl Function {
 
     /// Takes a packet.
     #[inline]
-    pub(crate) fn receive(&mut self, now: Time, packet: Packet<'_>, origin: Origin) {
+    pub(crate) fn receive(
+        &mut self,
+        now: Time,
+        packet: Packet<'_>,
+        origin: Origin,
+        port: RocePort,
+    ) {
         if self.config.bus_master() {
-            self.path.receive(now, packet, origin);
+            self.path.receive(now, packet, origin, port);
         }
     }
 
@@ -218,11 +237,11 @@ impl Function {
     }
 
     /// When the function next has something to do: by `now` if it has work.
-    pub fn next_deadline(&self, now: Time) -> Time {
+    pub(crate) fn next_deadline(&self, now: Time, holds: Holds) -> Time {
         match self.config.bus_master() {
             false => Time::NEVER,
             true if self.commands.has_waiting() => now,
-            true => self.path.next_deadline(now),
+            true => self.path.next_deadline(now, holds),
         }
     }
 

@@ -35,6 +35,7 @@ layouts! {
         modify_rq_counter_set_id: bool = 0x184, 1;
         max_qp_cnt: u16 = 0x186, 10;
         pkey_table_size: u16 = 0x190, 16;
+        vport_group_manager: bool = 0x1a0, 1;
         nic_flow_table: bool = 0x1a6, 1;
         mcam_reg: bool = 0x1a9, 1;
         pcam_reg: bool = 0x1aa, 1;
@@ -44,6 +45,7 @@ layouts! {
         num_ports: u8 = 0x1b8, 8;
         log_max_msg: u8 = 0x1c3, 5;
         max_tc: u8 = 0x1cc, 4;
+        init2_lag_tx_port_affinity: bool = 0x1f8, 1;
         cqe_version: u8 = 0x1fc, 4;
         striding_rq: bool = 0x201, 1;
         umr_fence: u8 = 0x20a, 2;
@@ -68,6 +70,9 @@ layouts! {
         log_pg_sz: u8 = 0x258, 8;
         log_bf_reg_size: u8 = 0x26b, 5;
         qp_error_syndrome: bool = 0x273, 1;
+        lag_tx_port_affinity: bool = 0x278, 1;
+        lag_master: bool = 0x27b, 1;
+        num_lag_ports: u8 = 0x27c, 4;
         max_wqe_sz_sq: u16 = 0x290, 16;
         max_wqe_sz_rq: u16 = 0x2b0, 16;
         max_qp_mcg: u32 = 0x2e7, 25;
@@ -95,6 +100,9 @@ layouts! {
         log_uar_page_sz: u16 = 0x490, 16;
         device_frequency_mhz: u32 = 0x4c0, 32;
         device_frequency_khz: u32 = 0x4e0, 32;
+        affiliate_nic_vport_criteria: u8 = 0x600, 8;
+        native_port_num: u8 = 0x608, 8;
+        num_vhca_ports: u8 = 0x610, 8;
     }
 
     RoceCap = mlx5_ifc_roce_cap_bits[0x800] {

@@ -205,6 +205,7 @@ bitflags::bitflags! {
         const RETRY_COUNT = 1 << 12;
         const RNR_RETRY = 1 << 13;
         const ACK_TIMEOUT = 1 << 14;
+        const LAG_AFFINITY = 1 << 15;
         const PORT = 1 << 16;
         const COUNTER_SET = 1 << 25;
     }

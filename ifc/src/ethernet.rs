@@ -159,6 +159,8 @@ layouts! {
     }
 
     Tisc = mlx5_ifc_tisc_bits[0x500] {
+        strict_lag_tx_port_affinity: bool = 0x0, 1;
+        lag_tx_port_affinity: u8 = 0x4, 4;
         prio: u8 = 0xc, 4;
         transport_domain: Tdn = 0x128, 24;
     }
@@ -172,6 +174,7 @@ layouts! {
     }
 
     ModifyTisBitmask = mlx5_ifc_modify_tis_bitmask_bits[0x40] {
+        lag_tx_port_affinity: bool = 0x3d, 1;
         prio: bool = 0x3f, 1;
     }
 

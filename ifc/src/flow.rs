@@ -48,6 +48,7 @@ layouts! {
         level: u8 = 0x8, 8;
         log_size: u8 = 0x18, 8;
         table_miss_id: FlowTableId = 0x28, 24;
+        lag_master_next_table_id: FlowTableId = 0x48, 24;
     }
 
     CreateFlowTableIn = mlx5_ifc_create_flow_table_in_bits[0x200] {
@@ -110,6 +111,7 @@ layouts! {
 
     /// Groups may mask every field declared here, so steering must fill each from a packet.
     FteMatchSetMisc = mlx5_ifc_fte_match_set_misc_bits[0x200] {
+        source_vhca_port: u8 = 0x4, 4;
         source_sqn: Qpn = 0x8, 24;
         bth_opcode: u8 = 0xb8, 8;
         outer_ipv6_flow_label: u32 = 0xec, 20;
@@ -200,6 +202,7 @@ layouts! {
         outer_tcp_sport: bool = 0x14, 1;
         outer_tcp_dport: bool = 0x15, 1;
         outer_tcp_flags: bool = 0x16, 1;
+        source_vhca_port: bool = 0x1e, 1;
         bth_dst_qp: bool = 0x5a, 1;
     }
 

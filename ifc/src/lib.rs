@@ -33,6 +33,7 @@ layout_modules! {
     ethernet,
     flow,
     function,
+    lag,
     port,
     port_counters,
     queues,

@@ -12,6 +12,8 @@ layouts! {
     NicVportContext = mlx5_ifc_nic_vport_context_bits[0x800] {
         min_wqe_inline_mode: u8 = 0x5, 3;
         roce_en: bool = 0x1f, 1;
+        affiliation_criteria: u8 = 0x4c, 4;
+        affiliated_vhca_id: u16 = 0x50, 16;
         mtu: u16 = 0x130, 16;
         system_image_guid: u64 = 0x140, 64;
         port_guid: u64 = 0x180, 64;
@@ -36,6 +38,7 @@ layouts! {
     }
 
     ModifyNicVportFieldSelect = mlx5_ifc_modify_nic_vport_field_select_bits[0x20] {
+        affiliation: bool = 0x12, 1;
         node_guid: bool = 0x16, 1;
         mtu: bool = 0x19, 1;
         promisc: bool = 0x1b, 1;

@@ -68,6 +68,7 @@ layouts! {
 
     Qpc = mlx5_ifc_qpc_bits[0x740] {
         state: QpState = 0x0, 4;
+        lag_tx_port_affinity: u8 = 0x4, 4;
         st: ServiceType = 0x8, 8;
         pm_state: u8 = 0x13, 2;
         block_lb_mc: bool = 0x21, 1;

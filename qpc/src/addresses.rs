@@ -6,7 +6,7 @@ use std::net::Ipv6Addr;
 use cxemu_ifc::Qpn;
 use cxemu_net::{Mac, Route, ecn};
 
-use crate::{TableError, limits};
+use crate::{RocePort, TableError, limits};
 
 const VLAN_ID_MASK: u16 = 0xfff;
 
@@ -21,6 +21,7 @@ pub struct Gid {
 /// Where an address path or an address vector leads.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Destination {
+    pub port: RocePort,
     pub gid_index: u8,
     pub mac: Mac,
     pub address: Ipv6Addr,
@@ -34,33 +35,33 @@ pub(crate) struct Destination {
 /// The addresses at which a function takes RoCE packets.
 #[derive(Debug, Default)]
 pub struct Addresses {
-    /// As long as the highest index in use, so that a search is short.
-    gids: Vec<Option<Gid>>,
+    /// Each port's, as long as the highest index in use, so that a search is short.
+    gids: [Vec<Option<Gid>>; 2],
     groups: BTreeMap<Ipv6Addr, Vec<Qpn>>,
-    /// The QP that the wire knows as QP 1.
-    pub gsi: Option<Qpn>,
+    /// The QPs that the wire knows as QP 1, at most as many as there are ports.
+    pub gsi: Vec<Qpn>,
     /// Whether the driver has turned RoCE on.
     pub enabled: bool,
 }
 
 impl Addresses {
     /// The entry at `index`.
-    pub fn gid(&self, index: u8) -> Option<Gid> {
-        *self.gids.get(usize::from(index))?
+    pub fn gid(&self, port: RocePort, index: u8) -> Option<Gid> {
+        *self.gids[port as usize].get(usize::from(index))?
     }
 
     /// Sets or deletes an entry.
-    pub fn set_gid(&mut self, index: u8, gid: Option<Gid>) {
-        let index = usize::from(index);
-        self.gids.resize(self.gids.len().max(index + 1), None);
-        self.gids[index] = gid;
-        while self.gids.pop_if(|gid| gid.is_none()).is_some() {}
+    pub fn set_gid(&mut self, port: RocePort, index: u8, gid: Option<Gid>) {
+        let (gids, index) = (&mut self.gids[port as usize], usize::from(index));
+        gids.resize(gids.len().max(index + 1), None);
+        gids[index] = gid;
+        while gids.pop_if(|gid| gid.is_none()).is_some() {}
     }
 
     /// The outer headers of packets to `to`, if its source GID exists.
     #[inline]
     pub(crate) fn route(&self, to: Destination) -> Option<Route> {
-        let source = self.gid(to.gid_index)?;
+        let source = self.gid(to.port, to.gid_index)?;
         Some(Route {
             destination_mac: to.mac,
             source_mac: source.mac,
@@ -75,15 +76,15 @@ impl Addresses {
         })
     }
 
-    /// Whether `mac` is the address of one of the GIDs.
+    /// Whether `mac` is the address of one of a port's GIDs.
     #[inline]
-    pub(crate) fn has_mac(&self, mac: Mac) -> bool {
-        self.gids.iter().flatten().any(|gid| gid.mac == mac)
+    pub(crate) fn has_mac(&self, port: RocePort, mac: Mac) -> bool {
+        self.gids[port as usize].iter().flatten().any(|gid| gid.mac == mac)
     }
 
-    /// Whether a packet is for one of the GIDs, or for a group that has members.
+    /// Whether a packet is for one of a port's GIDs, or for a group that has members.
     #[inline]
-    pub(crate) fn accepts(&self, route: &Route) -> bool {
+    pub fn accepts(&self, port: RocePort, route: &Route) -> bool {
         if route.destination_mac.is_group() {
             return self.enabled && self.groups.contains_key(&route.destination);
         }
@@ -94,7 +95,7 @@ impl Addresses {
                 && gid.mac == route.destination_mac
                 && gid.vlan.unwrap_or(0) == vlan
         };
-        self.enabled && self.gids.iter().flatten().any(matches)
+        self.enabled && self.gids[port as usize].iter().flatten().any(matches)
     }
 
     /// The members of a multicast group.

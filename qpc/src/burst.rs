@@ -6,10 +6,10 @@ use cxemu_ifc::Qpn;
 use cxemu_net::{Packet, Payload, RoceHeader, Span, Train};
 use cxemu_pcie::{Direction, GuestMemory};
 
-use crate::DataPath;
 use crate::keys::{KeyError, Use};
 use crate::segments::Segments;
 use crate::send_queue::WqeBytes;
+use crate::{Affinity, DataPath, Paused};
 
 /// What a WQE costs of a turn beyond its bytes, so that small and empty ones also end it.
 const WQE_COST: usize = 512;
@@ -25,19 +25,21 @@ enum Entry {
 pub struct Outgoing<'a> {
     pub packet: Packet<'a>,
     pub source: Qpn,
+    pub affinity: Affinity,
 }
 
 /// One turn's packets. Its buffers are reused, so sending allocates nothing.
 #[derive(Debug)]
 pub struct Burst {
     memory: GuestMemory,
-    entries: Vec<(Qpn, Entry)>,
+    entries: Vec<(Qpn, Affinity, Entry)>,
     spans: Vec<Span>,
     frames: Vec<u8>,
     /// The bytes that the queue whose turn it is may still send.
     room: usize,
-    /// The priorities that may not be sent, as bits.
-    paused: u8,
+    paused: Paused,
+    /// That of the queue whose turn it is.
+    pub(crate) affinity: Affinity,
     /// Whether the queue whose turn it is met a paused priority.
     pub(crate) blocked: bool,
     pub(crate) wqe: Box<WqeBytes>,
@@ -53,7 +55,8 @@ impl Default for Burst {
             spans: Vec::new(),
             frames: Vec::new(),
             room: 0,
-            paused: 0,
+            paused: Paused::default(),
+            affinity: Affinity::Strict,
             blocked: false,
             wqe: Box::new([0; _]),
             scratch: Vec::new(),
@@ -65,7 +68,7 @@ impl Burst {
     /// The packets, in the order sent.
     #[inline]
     pub fn packets(&self) -> impl Iterator<Item = Outgoing<'_>> {
-        self.entries.iter().map(|(source, entry)| {
+        self.entries.iter().map(|(source, affinity, entry)| {
             let packet = match entry {
                 Entry::Frame(bytes) => Packet::Frame(&self.frames[bytes.clone()]),
                 Entry::Roce { header, count, spans, len } => {
@@ -74,16 +77,16 @@ impl Burst {
                     Packet::Roce(Train { header: *header, count: *count, payload })
                 }
             };
-            Outgoing { packet, source: *source }
+            Outgoing { packet, source: *source, affinity: *affinity }
         })
     }
 
     /// Drops the packets, and with them the hold on the sender's memory.
     pub fn clear(&mut self) {
-        self.start(&GuestMemory::default(), 0);
+        self.start(&GuestMemory::default(), Paused::default());
     }
 
-    pub(crate) fn start(&mut self, memory: &GuestMemory, paused: u8) {
+    pub(crate) fn start(&mut self, memory: &GuestMemory, paused: Paused) {
         self.memory = memory.clone();
         self.entries.clear();
         self.spans.clear();
@@ -111,7 +114,7 @@ impl Burst {
     /// Whether `priority` may be sent. If not, the queue that asks waits for the pause to end.
     #[inline]
     pub(crate) fn admits(&mut self, priority: u8) -> bool {
-        let paused = self.paused >> (priority & 7) & 1 != 0;
+        let paused = self.paused.stops(self.affinity, priority);
         self.blocked |= paused;
         !paused
     }
@@ -119,7 +122,11 @@ impl Burst {
     /// Adds a packet that has no payload.
     #[inline]
     pub(crate) fn push_header(&mut self, source: Qpn, header: RoceHeader) {
-        self.entries.push((source, Entry::Roce { header, count: 1, spans: 0..0, len: 0 }));
+        self.entries.push((
+            source,
+            self.affinity,
+            Entry::Roce { header, count: 1, spans: 0..0, len: 0 },
+        ));
     }
 
     /// Adds `count` packets that share the `bytes` of `segments`, and returns their size.
@@ -139,7 +146,7 @@ impl Burst {
             path.memory.check(span.address, span.len, Direction::Read)
         })?;
         let spans = first..self.spans.len();
-        self.entries.push((user.qpn, Entry::Roce { header, count, spans, len }));
+        self.entries.push((user.qpn, self.affinity, Entry::Roce { header, count, spans, len }));
         let size = len + header.frame_len(0) * count as usize;
         self.room = self.room.saturating_sub(size);
         Ok(size)
@@ -149,7 +156,7 @@ impl Burst {
     pub(crate) fn push_frame(&mut self, source: Qpn, frame: &[u8]) {
         let start = self.frames.len();
         self.frames.extend_from_slice(frame);
-        self.entries.push((source, Entry::Frame(start..self.frames.len())));
+        self.entries.push((source, self.affinity, Entry::Frame(start..self.frames.len())));
         self.room = self.room.saturating_sub(frame.len());
     }
 }

@@ -13,6 +13,7 @@ mod failure;
 mod flush;
 mod keys;
 pub mod limits;
+mod ports;
 mod qp;
 mod receive_queue;
 mod ring;
@@ -36,6 +37,7 @@ pub use cq::{Cq, CqError};
 pub use eq::{Eq, Events};
 pub use ethernet::{Rq, Rqt, Sq, Strides};
 pub use keys::{Keys, Mkey, TooManyTranslations};
+pub use ports::{Affinity, Holds, Paused, RocePort, SecondPort};
 pub use qp::{Qp, Transition, TransitionError};
 pub use receive_queue::{Order, Owner, ReceiveQueue, ReceiveRing, Srq, XrcTarget};
 pub use ring::{Buffer, Ring};
@@ -57,6 +59,7 @@ pub struct DataPath {
     pub port: Port,
     pub counters: Counters,
     pub congestion: congestion::Parameters,
+    pub second_port: Option<SecondPort>,
     /// Whether ACK timeouts are taken as given, with no floor and no early retransmissions.
     pub plain_ack_timer: bool,
     pub steering: Steering,
@@ -92,6 +95,7 @@ impl DataPath {
             port,
             counters,
             congestion,
+            second_port: None,
             plain_ack_timer: false,
             steering: Steering::default(),
             addresses: Addresses::default(),

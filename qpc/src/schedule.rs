@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use cxemu_ifc::{Cqn, Qpn};
 use cxemu_net::{RoceHeader, Time};
 
-use crate::{Burst, DataPath, Qp, Rq, Sq};
+use crate::{Affinity, Burst, DataPath, Holds, Paused, Qp, Rq, Sq};
 
 /// How many acknowledgements and CNPs may wait for the port. More are dropped, as on a lossy wire.
 const OUTBOX: usize = 1 << 16;
@@ -48,10 +48,10 @@ pub(crate) struct Schedule {
     line: VecDeque<Qpn>,
     alarms: BTreeSet<(Time, Sleeper)>,
     /// Packets that go ahead of all queues, and that outlive the QP that sent them.
-    outbox: Vec<(Qpn, RoceHeader)>,
+    outbox: Vec<(Qpn, Affinity, RoceHeader)>,
     /// Queues that wait for a paused priority, and the priorities that were paused then.
     parked: Vec<Qpn>,
-    parked_under: u8,
+    parked_under: Paused,
 }
 
 impl Schedule {
@@ -68,8 +68,8 @@ impl Schedule {
 
     /// Queues a packet with no payload. An ACK takes the place of its QP's previous one.
     #[inline]
-    pub fn send_first(&mut self, source: Qpn, header: RoceHeader) {
-        if let Some((last_source, last)) = self.outbox.last_mut()
+    pub fn send_first(&mut self, source: Qpn, affinity: Affinity, header: RoceHeader) {
+        if let Some((last_source, _, last)) = self.outbox.last_mut()
             && *last_source == source
             && last.operation.is_ack()
             && header.operation.is_ack()
@@ -78,7 +78,7 @@ impl Schedule {
                 *last = header;
             }
         } else if self.outbox.len() < OUTBOX {
-            self.outbox.push((source, header));
+            self.outbox.push((source, affinity, header));
         }
     }
 }
@@ -134,11 +134,11 @@ impl DataPath {
 
     /// Fills `burst` with about `budget` bytes. No queue gets two turns in one call, so a queue
     /// can take the packets of its previous turn as delivered.
-    pub fn transmit(&mut self, now: Time, budget: usize, burst: &mut Burst) {
+    pub fn transmit(&mut self, now: Time, budget: usize, paused: Paused, burst: &mut Burst) {
         self.now = now;
-        let paused = self.port.paused(now);
         burst.start(&self.memory, paused);
-        self.schedule.outbox.retain(|(source, header)| {
+        self.schedule.outbox.retain(|(source, affinity, header)| {
+            burst.affinity = *affinity;
             let admitted = burst.admits(header.route.priority);
             if admitted {
                 burst.push_header(*source, *header);
@@ -193,7 +193,7 @@ impl DataPath {
     }
 
     /// When [`transmit`](Self::transmit) next has something to do.
-    pub fn next_deadline(&self, now: Time) -> Time {
+    pub fn next_deadline(&self, now: Time, Holds { paused, until }: Holds) -> Time {
         let Schedule { line, alarms, outbox, parked, parked_under } = &self.schedule;
         if !line.is_empty() {
             return now;
@@ -202,8 +202,9 @@ impl DataPath {
         if outbox.is_empty() && parked.is_empty() {
             return alarm;
         }
-        let paused = self.port.paused(now);
-        let sendable = outbox.iter().any(|(_, header)| paused >> header.route.priority & 1 == 0);
-        if sendable || paused != *parked_under { now } else { alarm.min(self.port.resume_at(now)) }
+        let sendable = outbox
+            .iter()
+            .any(|(_, affinity, header)| !paused.stops(*affinity, header.route.priority));
+        if sendable || paused != *parked_under { now } else { alarm.min(until) }
     }
 }

@@ -1,11 +1,11 @@
-//! Between the queues and the wire: steering, loopback, and the vport's and port's counters.
+//! Between the queues and the wire: steering, loopback, and the choice of a QP.
 
 use cxemu_counters::Counter;
 use cxemu_ifc::{FlowTableType, Qpn};
 use cxemu_net::{Packet, Time, Train, Transport};
-use cxemu_steering::Verdict;
+use cxemu_steering::{Source, Verdict};
 
-use crate::{DataPath, Outgoing, QueueKind};
+use crate::{DataPath, Outgoing, Queue, QueueKind, RocePort};
 
 /// Where a packet goes when it leaves its queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,96 +25,87 @@ pub enum Origin {
 }
 
 impl DataPath {
-    /// Steers and counts a packet on its way out.
+    /// Steers a packet on its way out of `port`.
     #[inline]
-    pub fn egress(&mut self, &Outgoing { ref packet, source }: &Outgoing<'_>) -> Egress {
+    pub fn egress(
+        &mut self,
+        &Outgoing { ref packet, source, .. }: &Outgoing<'_>,
+        port: RocePort,
+    ) -> Egress {
         let table = match packet {
             Packet::Roce(_) => FlowTableType::RDMA_TX,
             Packet::Frame(_) => FlowTableType::NIC_TX,
         };
-        if let Verdict::Drop = self.steering.steer(table, packet, source, &mut self.counters) {
+        let from = Source { queue: source, vhca_port: port.number() };
+        if let Verdict::Drop = self.steering.steer(table, packet, from, &mut self.counters) {
             return Egress::default();
         }
-        let frames = packet.frames();
-        self.counters.vport_sent(frames);
         let to = packet.destination();
-        let local = !to.is_group() && (to == self.mac || self.addresses.has_mac(to));
+        let local = !to.is_group()
+            && (to == self.mac && port == RocePort::First || self.addresses.has_mac(port, to));
         let loopback = match packet {
             Packet::Roce(train) => {
-                local || (to.is_group() && self.addresses.accepts(&train.header.route))
+                local || (to.is_group() && self.addresses.accepts(port, &train.header.route))
             }
             Packet::Frame(_) => (local || to.is_group()) && self.loops_frames_back(source, to),
         };
-        if loopback {
-            self.counters.vport_looped(frames);
-        }
-        let stays = local && loopback;
-        Egress { loopback, wire: !stays && self.port.send(packet, &mut self.counters) }
+        Egress { loopback, wire: !(local && loopback) }
     }
 
-    /// Counts, steers and delivers a packet on its way in.
+    /// Steers and delivers a packet that the function takes on `port`.
     #[inline]
-    pub fn receive(&mut self, now: Time, packet: Packet<'_>, origin: Origin) {
+    pub fn receive(&mut self, now: Time, packet: Packet<'_>, origin: Origin, port: RocePort) {
         self.now = now;
-        if origin == Origin::Wire && !self.port.receive(now, &packet, &mut self.counters) {
-            return;
-        }
-        match packet {
-            Packet::Frame(frame) => {
-                self.counters.vport_received(packet.frames());
-                self.receive_frame(frame, origin);
+        let train = match &packet {
+            Packet::Frame(frame) => return self.receive_frame(frame, origin),
+            Packet::Roce(train) => train,
+        };
+        let from = Source { queue: Qpn(0), vhca_port: port.number() };
+        match self.steering.steer(FlowTableType::RDMA_RX, &packet, from, &mut self.counters) {
+            Verdict::Drop => {}
+            Verdict::Forward { tirs, flow_tag } => {
+                self.receive_as_frames(&packet, origin, &tirs, flow_tag);
             }
-            Packet::Roce(ref train) if self.addresses.accepts(&train.header.route) => {
-                self.counters.vport_received(packet.frames());
-                if train.header.corrupt {
-                    return self.counters.add(Counter::RxIcrcEncapsulated, train.count.into());
-                }
-                let table = FlowTableType::RDMA_RX;
-                match self.steering.steer(table, &packet, Qpn(0), &mut self.counters) {
-                    Verdict::Drop => {}
-                    Verdict::Forward { tirs, flow_tag } => {
-                        self.receive_as_frames(&packet, origin, &tirs, flow_tag);
-                    }
-                    Verdict::Miss | Verdict::Allow => self.receive_roce(train, origin),
-                }
-            }
-            Packet::Roce(_) => {}
+            Verdict::Miss | Verdict::Allow => self.receive_roce(train, origin, port),
         }
     }
 
     #[inline]
-    fn receive_roce(&mut self, train: &Train<'_>, origin: Origin) {
+    fn receive_roce(&mut self, train: &Train<'_>, origin: Origin, port: RocePort) {
         let route = &train.header.route;
         if route.is_marked() {
-            self.counters.add(Counter::NpEcnMarkedRocePackets, train.count.into());
+            self.count_on(port, Counter::NpEcnMarkedRocePackets, train.count.into());
         }
         let group = route.destination;
         match train.header.destination {
             Qpn::MULTICAST if route.destination_mac.is_group() => {
                 let mut place = 0;
                 while let Some(&member) = self.addresses.members(group).get(place) {
-                    self.deliver(member, train, origin);
+                    self.deliver(member, train, origin, port);
                     place += 1;
                 }
             }
             Qpn::GSI => {
-                self.addresses.gsi.into_iter().for_each(|gsi| self.deliver(gsi, train, origin))
+                let on_port = |gsi: &&Qpn| matches!(self.queues.get(**gsi), Some(Queue { kind: QueueKind::Qp(qp), .. }) if qp.port() == port);
+                if let Some(&gsi) = self.addresses.gsi.iter().find(on_port) {
+                    self.deliver(gsi, train, origin, port);
+                }
             }
-            qpn => self.deliver(qpn, train, origin),
+            qpn => self.deliver(qpn, train, origin, port),
         }
     }
 
     #[inline]
-    fn deliver(&mut self, qpn: Qpn, train: &Train<'_>, origin: Origin) {
+    fn deliver(&mut self, qpn: Qpn, train: &Train<'_>, origin: Origin, port: RocePort) {
         let taken = self.with_queue(qpn, |queue, path| match queue {
-            QueueKind::Qp(qp) if qp.is_receiving() => {
+            QueueKind::Qp(qp) if qp.is_receiving() && qp.port() == port => {
                 qp.receive(path, train, origin);
                 true
             }
             _ => false,
         });
         if taken != Some(true) && train.header.transport == Transport::Cnp {
-            self.counters.add(Counter::RpCnpIgnored, 1);
+            self.count_on(port, Counter::RpCnpIgnored, 1);
         }
     }
 }

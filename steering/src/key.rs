@@ -20,11 +20,28 @@ pub(crate) struct Key {
     misc: FteMatchSetMisc,
 }
 
+/// Where a packet enters the tables.
+#[derive(Clone, Copy, Debug)]
+pub struct Source {
+    /// The queue that sends the packet, or zero on receive.
+    pub queue: Qpn,
+    /// The port of the RDMA device, from 1.
+    pub vhca_port: u8,
+}
+
+impl From<Qpn> for Source {
+    #[inline]
+    fn from(queue: Qpn) -> Self {
+        Self { queue, vhca_port: 1 }
+    }
+}
+
 impl Key {
-    /// Fills an empty key with the fields of a packet that queue `source` sent.
+    /// Fills an empty key with the fields of a packet.
     #[inline(always)]
-    pub(crate) fn fill(&mut self, packet: &Packet, source: Qpn) {
-        self.misc.set_source_sqn(source);
+    pub(crate) fn fill(&mut self, packet: &Packet, source: Source) {
+        self.misc.set_source_sqn(source.queue);
+        self.misc.set_source_vhca_port(source.vhca_port);
         self.set_macs(packet.source(), packet.destination());
         match packet {
             Packet::Roce(train) => self.set_roce(&train.header),

@@ -16,6 +16,7 @@ mod tables;
 mod walk;
 
 pub use error::{Error, Result};
+pub use key::Source;
 pub use rule::{Rule, Target};
 pub use table::{Miss, Table, TableRef};
 pub use tables::Steering;

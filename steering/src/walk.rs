@@ -1,11 +1,11 @@
 //! A packet's way through the tables.
 
 use cxemu_counters::{Counter, Counters};
-use cxemu_ifc::{FlowActions, FlowTableId, FlowTableType, Qpn, Tirn};
+use cxemu_ifc::{FlowActions, FlowTableId, FlowTableType, Tirn};
 use cxemu_net::Packet;
 use smallvec::SmallVec;
 
-use crate::key::Key;
+use crate::key::{Key, Source};
 use crate::{Miss, Steering, Target};
 
 /// What the tables decide for a packet.
@@ -32,18 +32,16 @@ fn counted_len(kind: FlowTableType, packet: &Packet) -> u64 {
 
 impl Steering {
     /// Walks the tables of type `kind`, counting the packet in each entry that it matches.
-    ///
-    /// `source` is the queue that sends the packet, or zero on receive.
     #[inline]
     pub fn steer(
         &self,
         kind: FlowTableType,
         packet: &Packet,
-        source: Qpn,
+        source: impl Into<Source>,
         counters: &mut Counters,
     ) -> Verdict {
         match self.root(kind) {
-            Some(root) => self.walk(root, packet, source, counters),
+            Some(root) => self.walk(root, packet, source.into(), counters),
             None => Verdict::Miss,
         }
     }
@@ -52,7 +50,7 @@ impl Steering {
         &self,
         root: FlowTableId,
         packet: &Packet,
-        source: Qpn,
+        source: Source,
         counters: &mut Counters,
     ) -> Verdict {
         let mut key = Key::default();

@@ -47,7 +47,7 @@ macro_rules! on_both_kernels {
     };
 }
 
-on_both_kernels!(drivers_and_tools, pyverbs_suite, counters_and_back_ends, incast);
+on_both_kernels!(drivers_and_tools, pyverbs_suite, counters_and_back_ends, incast, lag);
 
 fn drivers_and_tools(kernel: &str) {
     // `reload` is last, since it also checks the log that the others leave.
@@ -109,4 +109,8 @@ fn counters_and_back_ends(kernel: &str) {
 
 fn incast(kernel: &str) {
     checks(kernel, &["--scenario", "tests/guest/checks/incast.toml"], &["incast"]);
+}
+
+fn lag(kernel: &str) {
+    checks(kernel, &["--cards", "2", "--ports", "2", "--independent-ports"], &["lag"]);
 }

@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use cxemu_ifc::*;
 use cxemu_net::Mac;
-use cxemu_qpc::{Gid, limits};
+use cxemu_qpc::{Gid, RocePort, limits};
 
 use super::qp::with_qp;
 use crate::Function;
@@ -12,17 +12,18 @@ use crate::capabilities::ROCE_V2;
 use crate::error::{CommandError, Result, require};
 use crate::request::Request;
 
-/// The place in the GID table. With one port, its number may be left out.
-fn place(index: u16, port: u8) -> Result<u8> {
-    require(port <= 1, CommandError::NO_SUCH_PORT)?;
-    u8::try_from(index).ok().filter(|_| index < limits::GIDS).ok_or(CommandError::OUT_OF_RANGE)
+/// The place in the GID tables. The first port's number may be left out.
+fn place(function: &Function, index: u16, port: u8) -> Result<(RocePort, u8)> {
+    let port = function.path.roce_port(port.max(1)).ok_or(CommandError::NO_SUCH_PORT)?;
+    let index = u8::try_from(index).ok().filter(|_| index < limits::GIDS);
+    Ok((port, index.ok_or(CommandError::OUT_OF_RANGE)?))
 }
 
 pub(super) fn set_gid(
     function: &mut Function,
     request: Request<SetRoceAddressIn>,
 ) -> Result<ReplyHeader> {
-    let index = place(request.roce_address_index(), request.vhca_port_num())?;
+    let (port, index) = place(function, request.roce_address_index(), request.vhca_port_num())?;
     let entry = request.roce_address();
     let address = Ipv6Addr::from(entry.source_l3_address());
     require(
@@ -34,7 +35,7 @@ pub(super) fn set_gid(
         mac: Mac::from_halves(entry.source_mac_47_32(), entry.source_mac_31_0()),
         vlan: entry.vlan_valid().then(|| entry.vlan_id()),
     });
-    function.path.addresses.set_gid(index, gid);
+    function.path.addresses.set_gid(port, index, gid);
     Ok(ReplyHeader::default())
 }
 
@@ -42,8 +43,8 @@ pub(super) fn query_gid(
     function: &mut Function,
     request: Request<QueryRoceAddressIn>,
 ) -> Result<QueryRoceAddressOut> {
-    let index = place(request.roce_address_index(), request.vhca_port_num())?;
-    let entry = function.path.addresses.gid(index).map(|gid| {
+    let (port, index) = place(function, request.roce_address_index(), request.vhca_port_num())?;
+    let entry = function.path.addresses.gid(port, index).map(|gid| {
         let (high, low) = gid.mac.halves();
         RoceAddrLayout::default()
             .with_source_l3_address(gid.address.octets())

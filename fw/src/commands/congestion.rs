@@ -9,9 +9,9 @@ use cxemu_ifc::{
 };
 use cxemu_qpc::congestion::Parameters;
 
-use crate::Function;
 use crate::error::{CommandError, Result, require};
 use crate::request::Request;
+use crate::{Caller, Function};
 
 /// The sender's side.
 const REACTION_POINT: u8 = 1;
@@ -35,7 +35,7 @@ pub(super) fn query(
 
 /// Changes every selected field, or none of them.
 pub(super) fn modify(
-    function: &mut Function,
+    function: &mut Caller,
     request: Request<ModifyCongParamsIn>,
 ) -> Result<ReplyHeader> {
     let set_field: fn(&mut Parameters, u32, &[u8]) -> Result<()> = match request.cong_protocol() {
@@ -48,6 +48,7 @@ pub(super) fn modify(
         set_field(&mut parameters, bit, &request.congestion_parameters())?;
     }
     function.path.congestion = parameters;
+    function.card.share_congestion_parameters();
     Ok(ReplyHeader::default())
 }
 

@@ -149,7 +149,7 @@ mod tests {
         Function::new(
             CardSettings {
                 index: 0,
-                ports: 1,
+                ports: crate::Ports::One,
                 q_counter_sets: 1,
                 line_rate_mbps: 200_000,
                 pause: Default::default(),

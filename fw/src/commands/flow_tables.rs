@@ -13,6 +13,10 @@ const DISCONNECT: u16 = 1;
 const MODIFY: u16 = 1;
 /// The bit of `modify_field_select` for the miss action and table.
 const SELECT_MISS: u16 = 1;
+/// The `op_mod` of `CREATE_FLOW_TABLE` for the table at which a LAG's frames part by port.
+const LAG_DEMUX: u16 = 1;
+/// The bit of `modify_field_select` for the table that follows it.
+const SELECT_LAG_NEXT: u16 = 1 << 15;
 
 impl From<Error> for CommandError {
     fn from(error: Error) -> Self {
@@ -90,6 +94,15 @@ fn read_miss(context: &FlowTableContext) -> Result<Miss> {
     }
 }
 
+/// The slave's frames never enter the master's tables, so a LAG's table only passes frames on.
+fn read_lag_next(function: &Function, context: &FlowTableContext) -> Result<Miss> {
+    require(function.session.lag.is_some(), CommandError::WRONG_STATE)?;
+    Ok(match context.lag_master_next_table_id() {
+        FlowTableId(0) => Miss::Default,
+        next => Miss::Table(next),
+    })
+}
+
 pub(super) fn create_table(
     function: &mut Function,
     request: Request<CreateFlowTableIn>,
@@ -101,7 +114,11 @@ pub(super) fn create_table(
         !(rewrites || context.sw_owner() || context.termination_table()),
         CommandError::UNSUPPORTED,
     )?;
-    let (kind, miss) = (request.table_type(), read_miss(&context)?);
+    let kind = request.table_type();
+    let miss = match request.op_mod {
+        LAG_DEMUX => read_lag_next(function, &context)?,
+        _ => read_miss(&context)?,
+    };
     let table =
         function.path.steering.create_table(kind, context.level(), context.log_size(), miss)?;
     Ok(CreateFlowTableOut::default().with_table_id(table.id))
@@ -111,8 +128,11 @@ pub(super) fn modify_table(
     function: &mut Function,
     request: Request<ModifyFlowTableIn>,
 ) -> Result<ReplyHeader> {
-    require(request.modify_field_select() == SELECT_MISS, CommandError::UNSUPPORTED)?;
-    let miss = read_miss(&request.flow_table_context())?;
+    let miss = match request.modify_field_select() {
+        SELECT_MISS => read_miss(&request.flow_table_context())?,
+        SELECT_LAG_NEXT => read_lag_next(function, &request.flow_table_context())?,
+        _ => return Err(CommandError::UNSUPPORTED),
+    };
     function.path.steering.set_miss(own_table!(request)?, miss)?;
     Ok(ReplyHeader::default())
 }

@@ -24,7 +24,11 @@ pub(super) fn modify_tis(
     request: Request<ModifyTisIn>,
 ) -> Result<ReplyHeader> {
     let tis = function.path.tises.get_mut(request.tisn()).ok_or(CommandError::NO_SUCH_OBJECT)?;
-    require(request.bitmask().with_prio(false) == Default::default(), CommandError::UNSUPPORTED)?;
+    let others = request.bitmask().with_prio(false).with_lag_tx_port_affinity(false);
+    require(others == Default::default(), CommandError::UNSUPPORTED)?;
+    if request.bitmask().lag_tx_port_affinity() {
+        tis.set_lag_tx_port_affinity(request.ctx().lag_tx_port_affinity());
+    }
     if request.bitmask().prio() {
         tis.set_prio(request.ctx().prio());
     }

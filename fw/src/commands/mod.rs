@@ -9,6 +9,7 @@ mod eq;
 pub(crate) mod flow_tables;
 mod hca;
 mod interfaces;
+mod lag;
 mod mkey;
 mod pages;
 mod qp;
@@ -20,6 +21,7 @@ mod work_queues;
 use cxemu_ifc::{Description, Layout, Opcode};
 use cxemu_net::Time;
 
+pub(crate) use lag::Lag;
 pub(crate) use vport::Vport;
 
 use crate::error::{CommandError, Result, require};
@@ -130,6 +132,12 @@ commands! {
         QUERY_HCA_VPORT_PKEY => vport::query_partition,
         QUERY_VPORT_STATE => vport::query_state,
 
+        CREATE_LAG => lag::create,
+        MODIFY_LAG => lag::modify,
+        DESTROY_LAG => lag::destroy,
+        CREATE_VPORT_LAG => lag::create_vport,
+        DESTROY_VPORT_LAG => lag::destroy_vport,
+
         ALLOC_Q_COUNTER => counters::alloc_set,
         QUERY_Q_COUNTER => counters::query_set,
         DEALLOC_Q_COUNTER => counters::dealloc_set,
@@ -162,7 +170,7 @@ commands! {
         MODIFY_RQT => interfaces::modify_rqt,
         DESTROY_RQT => interfaces::destroy_rqt,
 
-        CREATE_FLOW_TABLE => flow_tables::create_table,
+        CREATE_FLOW_TABLE / 1 => flow_tables::create_table,
         MODIFY_FLOW_TABLE => flow_tables::modify_table,
         DESTROY_FLOW_TABLE => flow_tables::destroy_table,
         SET_FLOW_TABLE_ROOT / 1 => flow_tables::set_root,

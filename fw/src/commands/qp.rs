@@ -49,7 +49,8 @@ pub(super) fn create(function: &mut Function, request: Request<CreateQpIn>) -> R
     let context = request.qpc();
     require(context.st().name().is_some(), CommandError::new(Status::BAD_PARAMETER, 0x48_b5c0))?;
     let is_gsi = context.st() == ServiceType::GSI;
-    require(!is_gsi || function.path.addresses.gsi.is_none(), CommandError::IN_USE)?;
+    let ports = 1 + usize::from(function.path.second_port.is_some());
+    require(!is_gsi || function.path.addresses.gsi.len() < ports, CommandError::IN_USE)?;
     if !context.no_sq() {
         function.check_uar(context.uar_page())?;
     }
@@ -62,7 +63,7 @@ pub(super) fn create(function: &mut Function, request: Request<CreateQpIn>) -> R
         created.map_err(|_| CommandError::new(Status::BAD_RESOURCE, 0x65_b500))
     })?;
     if is_gsi {
-        function.path.addresses.gsi = Some(qpn);
+        function.path.addresses.gsi.push(qpn);
     }
     Ok(CreateQpOut::default().with_qpn(qpn))
 }
@@ -145,7 +146,7 @@ pub(super) fn destroy(
     let context = with_qp(function, qpn, |qp, _| qp.query())
         .map_err(|error| error.on_card(CommandError::NO_SUCH_OBJECT, 0x25_b161))?;
     function.path.remove_queue(qpn)?;
-    function.path.addresses.gsi.take_if(|gsi| *gsi == qpn);
+    function.path.addresses.gsi.retain(|gsi| *gsi != qpn);
     function.release(&references(&context));
     Ok(ReplyHeader::default())
 }

@@ -3,12 +3,13 @@
 use cxemu_ifc::*;
 use cxemu_net::{DEFAULT_P_KEY, Mac};
 
-use crate::Function;
 use crate::capabilities::{LOG_ADDRESS_LIST, LOG_VLAN_LIST};
 use crate::error::{CommandError, Result, require};
 use crate::identity::{guid, permanent_mac};
+use crate::ports::{MASTER, SAME_CARD};
 use crate::registers::MAX_MTU;
 use crate::request::{Request, WithTail};
+use crate::{Caller, Function};
 
 const LIST_ENTRY: usize = 8;
 const PARTITIONS: u16 = 128;
@@ -56,12 +57,13 @@ pub(super) fn query(
 }
 
 pub(super) fn modify(
-    function: &mut Function,
+    function: &mut Caller,
     request: Request<ModifyNicVportContextIn>,
 ) -> Result<ReplyHeader> {
     own_vport(request.other_vport(), request.vport_number())?;
     let (selected, given) = (request.field_select(), request.nic_vport_context());
     let others = selected
+        .with_affiliation(false)
         .with_mtu(false)
         .with_promisc(false)
         .with_permanent_address(false)
@@ -70,6 +72,9 @@ pub(super) fn modify(
     require(others == Default::default(), CommandError::UNSUPPORTED)?;
     require(!selected.mtu() || given.mtu() <= MAX_MTU, CommandError::OUT_OF_RANGE)?;
 
+    if selected.affiliation() {
+        affiliate(function, &given)?;
+    }
     let Vport { context, lists } = &mut function.session.vport;
     if selected.addresses_list() {
         let (kind, size) =
@@ -98,6 +103,17 @@ pub(super) fn modify(
         function.path.addresses.enabled = given.roce_en();
     }
     Ok(ReplyHeader::default())
+}
+
+/// Lends the function's port to the master of a dual-port device, or takes it back.
+fn affiliate(function: &mut Caller, given: &NicVportContext) -> Result<()> {
+    let (criteria, master) = (given.affiliation_criteria(), given.affiliated_vhca_id());
+    require(function.is_dual_slave() && criteria <= SAME_CARD, CommandError::UNSUPPORTED)?;
+    require(master == u16::from(MASTER), CommandError::NO_SUCH_PORT)?;
+    function.session.affiliated = criteria == SAME_CARD;
+    function.session.vport.context.set_affiliation_criteria(criteria);
+    function.card.share_congestion_parameters();
+    Ok(())
 }
 
 pub(super) fn query_state(

@@ -33,6 +33,10 @@ pub struct Connection {
     pub q_key: u32,
     /// The GID that both ends use.
     pub gid: GidIndex,
+    /// The port that both ends use, from 1.
+    pub port: u8,
+    /// The port of a LAG that the QP asks for, from 1; zero is none.
+    pub lag_affinity: u8,
     /// The set to count into, in place of the port's default.
     pub counter_set: Option<CounterSetId>,
 }
@@ -50,6 +54,8 @@ impl Default for Connection {
             min_rnr_timer: 12,
             q_key: 0x1111_1111,
             gid: GidIndex::IPV4,
+            port: 1,
+            lag_affinity: 0,
             counter_set: None,
         }
     }
@@ -64,7 +70,7 @@ impl Qp {
 
     /// Takes only this QP from RESET to RTS, so that the two ends can differ.
     pub fn connect_one_way(&self, peer: &Qp, connection: &Connection) -> Result<()> {
-        let path = peer.hca.path(connection.gid)?;
+        let path = peer.hca.path_on(connection.port, connection.gid)?;
         self.to_init(connection)?;
         self.to_rtr(Some((&path, peer.number())), connection)?;
         self.to_rts(connection)
@@ -80,14 +86,19 @@ impl Qp {
     /// The address of this datagram QP, if it was activated with `connection`.
     pub fn destination(&self, connection: &Connection) -> Result<Destination> {
         let qpn = if self.service == ServiceType::GSI { Qpn::GSI } else { self.number() };
-        Ok(Destination::new(&self.hca.path(connection.gid)?, qpn, connection.q_key))
+        Ok(Destination::new(
+            &self.hca.path_on(connection.port, connection.gid)?,
+            qpn,
+            connection.q_key,
+        ))
     }
 
     /// RESET to INIT.
     pub fn to_init(&self, connection: &Connection) -> Result<()> {
         // Until INIT2RTR gives the QP resources for READs and atomics, the kernel withholds both.
         let context = with_rights(self.context(), connection.access & Access::REMOTE_WRITE)
-            .with_primary_address_path(Ads::default().with_vhca_port_num(1))
+            .with_primary_address_path(Ads::default().with_vhca_port_num(connection.port))
+            .with_lag_tx_port_affinity(connection.lag_affinity)
             .with_q_key(connection.q_key)
             .with_counter_set_id(connection.counter_set.unwrap_or(self.default_set));
         self.modify(Opcode::RST2INIT_QP, Optional::empty(), context)
@@ -106,7 +117,7 @@ impl Qp {
             .with_mtu(log_size(connection.mtu) - 7)
             .with_log_msg_max(LOG_MAX_MESSAGE)
             .with_remote_qpn(remote)
-            .with_primary_address_path(address_path(path))
+            .with_primary_address_path(address_path(path).with_vhca_port_num(connection.port))
             .with_next_rcv_psn(connection.psn);
         if self.service == ServiceType::UC {
             return self.modify(Opcode::INIT2RTR_QP, Optional::empty(), context);
@@ -186,7 +197,6 @@ fn with_rights(context: Qpc, access: Access) -> Qpc {
 fn address_path(path: &Path) -> Ads {
     let (mac_high, mac_low) = path.mac.halves();
     Ads::default()
-        .with_vhca_port_num(1)
         .with_src_addr_index(path.source.0)
         .with_rmac_47_32(mac_high)
         .with_rmac_31_0(mac_low)

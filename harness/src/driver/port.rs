@@ -110,7 +110,14 @@ impl Hca {
 
     /// The way to this port from a port whose GID at `index` is in the same network as this one's.
     pub fn path(&self, index: GidIndex) -> Result<Path> {
-        let input = QueryRoceAddressIn::default().with_roce_address_index(index.0.into());
+        self.path_on(1, index)
+    }
+
+    /// As [`path`](Self::path), for either port of a dual-port device.
+    pub fn path_on(&self, port: u8, index: GidIndex) -> Result<Path> {
+        let input = QueryRoceAddressIn::default()
+            .with_vhca_port_num(port)
+            .with_roce_address_index(index.0.into());
         let query = Command::new(Opcode::QUERY_ROCE_ADDRESS, input);
         let entry = self.query::<QueryRoceAddressOut>(&query)?.roce_address();
         let mac = Mac::from_halves(entry.source_mac_47_32(), entry.source_mac_31_0());
@@ -121,7 +128,32 @@ impl Hca {
 impl Device {
     /// Sets an entry of the GID table. The unspecified IPv6 address deletes it.
     pub fn set_gid(&self, index: GidIndex, ip: IpAddr, vlan: Option<u16>) -> Result<()> {
-        let (mac_high, mac_low) = self.mac().halves();
+        self.set_gid_on(1, self.mac(), index, ip, vlan)
+    }
+
+    /// Makes `slave`'s port this device's second, with 198.51.100.1 on card 0, and so on.
+    pub fn affiliate(&self, slave: &Device) -> Result<()> {
+        let [own, lent]: [CmdHcaCap; 2] = [
+            self.capabilities(CapabilityType::GENERAL)?,
+            slave.capabilities(CapabilityType::GENERAL)?,
+        ];
+        let context = NicVportContext::default()
+            .with_affiliated_vhca_id(own.vhca_id())
+            .with_affiliation_criteria(lent.affiliate_nic_vport_criteria());
+        slave.modify_vport(ModifyNicVportFieldSelect::default().with_affiliation(true), context)?;
+        let ip = [198, 51, 100, self.card().wrapping_add(1)].into();
+        self.set_gid_on(2, slave.mac(), GidIndex::IPV4, ip, None)
+    }
+
+    fn set_gid_on(
+        &self,
+        port: u8,
+        mac: Mac,
+        index: GidIndex,
+        ip: IpAddr,
+        vlan: Option<u16>,
+    ) -> Result<()> {
+        let (mac_high, mac_low) = mac.halves();
         let entry = RoceAddrLayout::default()
             .with_source_l3_address(gid(ip).octets())
             .with_source_mac_47_32(mac_high)
@@ -130,7 +162,9 @@ impl Device {
             .with_vlan_id(vlan.unwrap_or(0))
             .with_roce_l3_type(ip.is_ipv6().into())
             .with_roce_version(ROCE_V2);
-        let input = SetRoceAddressIn::default().with_roce_address_index(index.0.into());
+        let input = SetRoceAddressIn::default()
+            .with_vhca_port_num(port)
+            .with_roce_address_index(index.0.into());
         self.run(&Command::new(Opcode::SET_ROCE_ADDRESS, input.with_roce_address(entry)))
     }
 }

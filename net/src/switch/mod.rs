@@ -145,6 +145,11 @@ impl Switch {
         }
     }
 
+    /// Forgets the addresses behind a port, as a switch does when the link there goes down.
+    pub fn forget(&mut self, port: PortId) {
+        self.forwarding.stations.retain(|_, at| *at != port);
+    }
+
     /// Counts a frame from a station that could not be made to wait.
     pub fn refuse(&mut self, from: PortId) {
         let statistics = &mut self.forwarding.statistics[from.0];

@@ -11,7 +11,7 @@ use crate::keys::{Access, Use};
 use crate::segments::Segments;
 use crate::send_queue::{WqeReader, send_completion};
 use crate::umr::Umr;
-use crate::{Burst, DataPath, SendQueue, limits};
+use crate::{Affinity, Burst, DataPath, SendQueue, limits};
 
 /// The largest send: a whole LSO payload and its headers.
 const MAX_SEND: usize = (1 << limits::LOG_LSO) + limits::SEND_WQE_BYTES as usize;
@@ -69,7 +69,11 @@ impl Sq {
 
     pub(crate) fn take_turn(&mut self, path: &mut DataPath, burst: &mut Burst) {
         // A queue with no TIS only refills receive buffers, which no pause frame stops.
-        let priority = path.tises.get(self.context.tis_num_0()).map(|tis| tis.prio() >> 1);
+        let tis = path.tises.get(self.context.tis_num_0());
+        let priority = tis.map(|tis| tis.prio() >> 1);
+        burst.affinity = tis
+            .filter(|tis| !tis.strict_lag_tx_port_affinity())
+            .map_or(Affinity::Strict, |tis| Affinity::numbered(tis.lag_tx_port_affinity()));
         while self.rung
             && self.context.state() == WqState::READY
             && burst.room() > 0

@@ -5,7 +5,7 @@ use cxemu_net::{Operation, Psn, RoceHeader, Route, Time, Transport, ecn};
 
 use super::Qp;
 use crate::congestion::RateLimiter;
-use crate::{Burst, DataPath};
+use crate::{Burst, DataPath, RocePort};
 
 #[derive(Debug, Default)]
 pub(super) struct Congestion {
@@ -21,9 +21,9 @@ impl Congestion {
     }
 
     #[inline]
-    pub fn sent(&mut self, path: &DataPath, bytes: usize) {
+    pub fn sent(&mut self, path: &DataPath, port: RocePort, bytes: usize) {
         self.limiter.take_if(|limiter| {
-            limiter.on_sent(path.now, bytes, &path.congestion);
+            limiter.on_sent(path.now, bytes, path.congestion_on(port));
             limiter.has_recovered()
         });
     }
@@ -38,8 +38,8 @@ impl Qp {
 
     /// Takes a CNP, from the wire or from the card's own slow restart.
     pub(super) fn slow_down(&mut self, path: &mut DataPath) {
-        path.counters.add(Counter::RpCnpHandled, 1);
-        let (now, parameters) = (path.now, &path.congestion);
+        path.count_on(self.port(), Counter::RpCnpHandled, 1);
+        let (now, parameters) = (path.now, path.congestion_on(self.port()));
         let limiter =
             self.congestion.limiter.get_or_insert_with(|| RateLimiter::new(now, parameters).into());
         limiter.on_cnp(now, parameters);
@@ -50,7 +50,7 @@ impl Qp {
         if path.now < self.congestion.next_cnp {
             return;
         }
-        let (parameters, inward) = (&path.congestion, marked.route);
+        let (parameters, inward) = (path.congestion_on(self.port()), marked.route);
         let (destination, outward) = match (marked.operation, self.route) {
             (Operation::Datagram { source, .. }, _) if !inward.destination_mac.is_group() => {
                 (source, reversed(inward))
@@ -69,9 +69,12 @@ impl Qp {
         };
         let cnp = self.header(route, Operation::CongestionNotification, Psn::default());
         self.congestion.next_cnp = path.now + parameters.min_time_between_cnps;
-        path.counters.add(Counter::NpCnpSent, 1);
-        path.schedule
-            .send_first(self.qpn, RoceHeader { transport: Transport::Cnp, destination, ..cnp });
+        path.count_on(self.port(), Counter::NpCnpSent, 1);
+        path.schedule.send_first(
+            self.qpn,
+            self.affinity(path),
+            RoceHeader { transport: Transport::Cnp, destination, ..cnp },
+        );
     }
 }
 

@@ -7,7 +7,7 @@ use cxemu_net::{Mac, Psn, Route, Transport};
 use super::Qp;
 use crate::addresses::Destination;
 use crate::failure::Breakdown;
-use crate::{DataPath, limits};
+use crate::{DataPath, RocePort, limits};
 
 /// The encodings of the path MTUs from 256 to 4096 bytes.
 const MTUS: std::ops::RangeInclusive<u8> = 1..=5;
@@ -41,7 +41,7 @@ impl Transition {
         match self {
             Self::ResetToInit => {
                 let access = O::REMOTE_READ | O::REMOTE_WRITE | O::REMOTE_ATOMIC;
-                access | O::PORT | O::PKEY_INDEX | O::Q_KEY | O::COUNTER_SET
+                access | O::PORT | O::PKEY_INDEX | O::Q_KEY | O::COUNTER_SET | O::LAG_AFFINITY
             }
             Self::InitToRtr => O::PRIMARY_PATH | O::MAX_READS_IN | O::RNR_TIMEOUT,
             Self::RtrToRts => O::RETRY_COUNT | O::RNR_RETRY | O::MAX_READS_OUT | O::ACK_TIMEOUT,
@@ -85,9 +85,8 @@ impl Qp {
                 return Err(TransitionError::BadMtu);
             }
         }
-        if context.primary_address_path().vhca_port_num() != 1 {
-            return Err(TransitionError::BadPort);
-        }
+        let port = path.roce_port(context.primary_address_path().vhca_port_num());
+        let port = port.ok_or(TransitionError::BadPort)?;
         if context.log_sra_max().max(context.log_rra_max()) > limits::LOG_READS {
             return Err(TransitionError::TooManyReads);
         }
@@ -98,7 +97,7 @@ impl Qp {
         };
         let connected = self.transport() != Transport::Ud && context.st() != ServiceType::UMR;
         if connected && options.contains(QpOptions::PRIMARY_PATH) {
-            let route = route(path, &context.primary_address_path());
+            let route = route(path, port, &context.primary_address_path());
             self.route = Some(route.ok_or(TransitionError::NoSuchGid)?);
         }
 
@@ -154,8 +153,9 @@ impl Qp {
     }
 }
 
-fn route(path: &DataPath, ads: &Ads) -> Option<Route> {
+fn route(path: &DataPath, port: RocePort, ads: &Ads) -> Option<Route> {
     path.addresses.route(Destination {
+        port,
         gid_index: ads.src_addr_index(),
         mac: Mac::from_halves(ads.rmac_47_32(), ads.rmac_31_0()),
         address: ads.rgid_rip().into(),
@@ -192,6 +192,7 @@ fn copy(option: QpOptions, from: &Qpc, to: Qpc) -> Qpc {
         QpOptions::RNR_RETRY => to.with_rnr_retry(from.rnr_retry()),
         QpOptions::ACK_TIMEOUT => with_path(old.with_ack_timeout(new.ack_timeout())),
         QpOptions::PORT => with_path(old.with_vhca_port_num(new.vhca_port_num())),
+        QpOptions::LAG_AFFINITY => to.with_lag_tx_port_affinity(from.lag_tx_port_affinity()),
         QpOptions::COUNTER_SET => to.with_counter_set_id(from.counter_set_id()),
         _ => to,
     }

@@ -22,6 +22,7 @@ impl Qp {
         immediate: Option<u32>,
     ) -> Option<RoceHeader> {
         let route = path.addresses.route(Destination {
+            port: self.port(),
             gid_index: vector.gid_index(),
             mac: Mac(vector.rmac()),
             address: vector.rgid().into(),
@@ -57,8 +58,7 @@ impl Qp {
             return;
         }
         if q_key != self.context.q_key() {
-            path.q_key_violations = path.q_key_violations.saturating_add(1);
-            return;
+            return path.count_q_key_violation(self.port());
         }
         let Some(wqe) = self.take_receive(path, None) else {
             return self.count(path, QCounter::OutOfBuffer);

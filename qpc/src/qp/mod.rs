@@ -20,7 +20,7 @@ use crate::failure::{Breakdown, Failure};
 use crate::flush::Flush;
 use crate::keys::{Access, Use};
 use crate::receive_queue::Receive;
-use crate::{Burst, DataPath, Origin, Owner, ReceiveQueue, SendQueue};
+use crate::{Affinity, Burst, DataPath, Origin, Owner, ReceiveQueue, RocePort, SendQueue};
 
 /// A queue pair of any transport.
 #[derive(Debug)]
@@ -69,6 +69,22 @@ impl Qp {
     #[inline]
     fn state(&self) -> QpState {
         self.context.state()
+    }
+
+    #[inline]
+    pub(crate) fn port(&self) -> RocePort {
+        match self.context.primary_address_path().vhca_port_num() {
+            2 => RocePort::Second,
+            _ => RocePort::First,
+        }
+    }
+
+    #[inline]
+    fn affinity(&self, path: &DataPath) -> Affinity {
+        Affinity::numbered(match path.second_port {
+            Some(_) => self.port().number(),
+            None => self.context.lag_tx_port_affinity(),
+        })
     }
 
     #[inline]
@@ -156,6 +172,7 @@ impl Qp {
     }
 
     pub(crate) fn take_turn(&mut self, path: &mut DataPath, burst: &mut Burst) {
+        burst.affinity = self.affinity(path);
         self.send_responses(path, burst);
         if self.state() == QpState::RTS {
             self.send_requests(path, burst);

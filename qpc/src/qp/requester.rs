@@ -209,7 +209,7 @@ impl Qp {
             Ok((psns, size)) => {
                 let (end, first_read) = (wqe.end(), wqe.work.awaits_data() && next == highest);
                 self.requester.reads += u8::from(first_read);
-                self.congestion.sent(path, size);
+                self.congestion.sent(path, self.port(), size);
                 self.sent(end, psns);
                 if header.ack_request {
                     self.requester.asked = self.requester.next;

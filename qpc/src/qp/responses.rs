@@ -50,7 +50,8 @@ impl Qp {
     fn respond(&mut self, path: &mut DataPath, psn: Psn, operation: Operation) {
         match self.route {
             Some(route) if !self.responder.owes_responses() => {
-                path.schedule.send_first(self.qpn, self.header(route, operation, psn));
+                let header = self.header(route, operation, psn);
+                path.schedule.send_first(self.qpn, self.affinity(path), header);
             }
             _ => self.queue(Response { psn, body: Body::Header(operation) }),
         }
@@ -136,7 +137,7 @@ impl Qp {
             let bytes = (sent as usize) << log_mtu..len.min(((sent + count) as usize) << log_mtu);
             let source = Segments::single(remote.key, remote.address, len);
             match burst.push_train(path, user, header, count, &source, bytes) {
-                Ok(size) => self.congestion.sent(path, size),
+                Ok(size) => self.congestion.sent(path, self.port(), size),
                 Err(error) => return self.abandon_read(path, header.psn, error),
             }
             if count == left {
