@@ -112,5 +112,7 @@ fn incast(kernel: &str) {
 }
 
 fn lag(kernel: &str) {
-    checks(kernel, &["--cards", "2", "--ports", "2", "--independent-ports"], &["lag"]);
+    // Linux 6.12 takes seconds to remove each RDMA device, so it gets one of the bonds.
+    let tests = if kernel == "stable" { "lag.Lag.test_active_backup" } else { "lag" };
+    checks(kernel, &["--cards", "2", "--ports", "2", "--independent-ports"], &[tests]);
 }

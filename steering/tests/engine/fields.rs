@@ -79,7 +79,7 @@ fn frames() -> [(Vec<u8>, FteMatchParam); 7] {
     };
     let tagged = udp(v6).with_cvlan_tag(true).with_first_prio(3).with_first_vid(0x123);
     let stacked = tcp(v4).with_svlan_tag(true).with_first_cfi(true).with_first_vid(7);
-    let plain = FteMatchSetMisc::default().with_source_sqn(SENDER);
+    let plain = FteMatchSetMisc::default().with_source_sqn(SENDER).with_source_vhca_port(1);
     let bth = plain.with_bth_opcode(7).with_bth_dst_qp(Qpn(0x123456));
     let label = |misc: FteMatchSetMisc| misc.with_outer_ipv6_flow_label(0x98765);
     let hop_by_hop = [&[6, 0, 1, 4, 0, 0, 0, 0], TCP].concat();

@@ -62,15 +62,15 @@ class Lag(unittest.TestCase):
             end.completion()
             self.assertTrue(end.peer.mr.read(SIZE, SIZE) == pattern)
 
-    def test_traffic_survives_either_cable(self):
-        for mode in "active-backup", "balance-xor":
-            with self.subTest(mode):
-                self.bond(mode)
-                rping(PEER, BOND)
-                self.fail_over()
-            self.doCleanups()
+    def test_active_backup(self):
+        self.survive_either_cable("active-backup")
 
-    def fail_over(self):
+    def test_balance_xor(self):
+        self.survive_either_cable("balance-xor")
+
+    def survive_either_cable(self, mode):
+        self.bond(mode)
+        rping(PEER, BOND)
         # The driver gives QPs the two ports in turn. They must wait for the bond to notice.
         options = {"size": 2 * SIZE, "timeout": 18}
         with connected(PEER, BOND, **options) as one, connected(PEER, BOND, **options) as two:
