@@ -44,6 +44,8 @@ def wait_for(condition, what, seconds=TIMEOUT):
 @dataclass(frozen=True)
 class Card:
     index: int
+    # The port of the RDMA device.
+    number = 1
 
     @property
     def device(self):
@@ -51,7 +53,7 @@ class Card:
 
     @property
     def link(self):
-        return f"{self.device}/1"
+        return f"{self.device}/{self.number}"
 
     @property
     def netdev(self):
@@ -63,7 +65,7 @@ class Card:
 
     @property
     def port(self):
-        return Path("/sys/class/infiniband", self.device, "ports/1")
+        return Path("/sys/class/infiniband", self.device, f"ports/{self.number}")
 
     def inside(self, command):
         """The command, run in the card's network namespace."""

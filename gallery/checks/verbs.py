@@ -26,6 +26,7 @@ class Endpoint:
 
     def __init__(self, card, size=4096, address=None):
         self.context = Context(name=card.device)
+        self.port = card.number
         self.gid_index = card.gid_index(address)
         self.pd = PD(self.context)
         self.cq = CQ(self.context, 256)
@@ -36,11 +37,11 @@ class Endpoint:
 
     def connect(self, peer, priority=0, **changes):
         """Brings the QP to RTS. `changes` are attributes of the QP."""
-        gid = peer.context.query_gid(1, peer.gid_index)
+        gid = peer.context.query_gid(peer.port, peer.gid_index)
         route = GlobalRoute(dgid=gid, sgid_index=self.gid_index, hop_limit=64)
-        attributes = QPAttr(port_num=1)
+        attributes = QPAttr(port_num=self.port)
         defaults = {
-            "ah_attr": AHAttr(port_num=1, is_global=1, gr=route, sl=priority),
+            "ah_attr": AHAttr(port_num=self.port, is_global=1, gr=route, sl=priority),
             "dest_qp_num": peer.qp.qp_num,
             "qp_access_flags": ACCESS,
             "path_mtu": e.IBV_MTU_4096,
