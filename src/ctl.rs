@@ -34,6 +34,12 @@ struct Place {
     /// The function to act on, in place of a port's own
     #[arg(long, global = true, value_name = "N", conflicts_with = "port")]
     function: Option<u8>,
+    /// The port's VF to act on, from 0
+    #[arg(long, global = true, value_name = "N", conflicts_with = "function")]
+    vf: Option<u16>,
+    /// The port's sub-function to act on, by its sfnum
+    #[arg(long, global = true, value_name = "N", conflicts_with_all = ["function", "vf"])]
+    sf: Option<u32>,
 }
 
 #[derive(Subcommand)]
@@ -106,7 +112,12 @@ pub fn execute(args: Args) -> Result<u8> {
 }
 
 fn request(command: Command, place: Place) -> Result<Request> {
-    let at = Target { card: place.card.unwrap_or(0), port: place.port, function: place.function };
+    let Place { card, port, function, vf, sf } = place;
+    let at = Target { card: card.unwrap_or(0), port, function, vf, sf };
+    ensure!(
+        (vf, sf) == (None, None) || matches!(command, Command::Counters { .. } | Command::Objects),
+        "only `counters` and `objects` take --vf and --sf; a fault rule takes --function"
+    );
     Ok(match command {
         Command::Counters { change: None } => Request::Counters { at },
         Command::Counters { change: Some(CounterChange::Set { name, value }) } => {

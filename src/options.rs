@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cxemu_emu::{BackEnd, MAX_CARDS, MAX_PORTS, Rule, Scenario};
+use cxemu_emu::{BackEnd, MAX_CARDS, MAX_PORTS, MAX_SFS, MAX_VFS, Rule, Scenario};
 use cxemu_harness::guest::{Guest, Kernel, Package};
 
 const LEAST_MEMORY: u64 = 256 << 20;
@@ -21,6 +21,12 @@ pub struct DeviceOptions {
     /// Make two ports two RDMA devices, which a bond can join, and not one
     #[arg(long)]
     independent_ports: bool,
+    /// Give each port an e-switch with N VFs, of which up to three are PCI functions; N may be 0
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=i64::from(MAX_VFS)))]
+    vfs: Option<u16>,
+    /// Give each port an e-switch that allows N sub-functions
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_SFS)))]
+    sfs: Option<u8>,
     /// Give the cards the addresses of card N and up, to join another cxemu's switch [default: 0]
     #[arg(long, value_name = "N")]
     first_card: Option<u8>,
@@ -63,6 +69,8 @@ impl DeviceOptions {
         [&self.trace, &self.pcap, &self.scenario].iter().any(|file| file.is_some())
             || self.ports.is_some()
             || self.independent_ports
+            || self.vfs.is_some()
+            || self.sfs.is_some()
             || self.first_card.is_some()
             || !self.faults.is_empty()
             || !self.back_ends().is_empty()
@@ -80,6 +88,8 @@ impl DeviceOptions {
         scenario.cards = self.cards.unwrap_or(scenario.cards);
         scenario.ports = self.ports.unwrap_or(scenario.ports);
         scenario.independent_ports |= self.independent_ports;
+        scenario.vfs = self.vfs.or(scenario.vfs);
+        scenario.sfs = self.sfs.or(scenario.sfs);
         scenario.seed = self.seed.or(scenario.seed);
         scenario.trace = self.trace.clone().or(scenario.trace);
         scenario.pcap = self.pcap.clone().or(scenario.pcap);

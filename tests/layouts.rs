@@ -105,6 +105,12 @@ impl Checks {
         let name = match layout.name {
             "mlx5_ifc_mbox_in_bits" => "mlx5_ifc_alloc_pd_in_bits",
             "mlx5_ifc_mbox_out_bits" => "mlx5_ifc_nop_out_bits",
+            // These are in a header of the driver's own, which Debian's header packages lack.
+            "mlx5_ifc_vhca_state_context_bits"
+            | "mlx5_ifc_vhca_state_field_select_bits"
+            | "mlx5_ifc_query_vhca_state_in_bits"
+            | "mlx5_ifc_query_vhca_state_out_bits"
+            | "mlx5_ifc_modify_vhca_state_in_bits" => return,
             name => name,
         };
         let Some(definition) = kernel.get(name) else { return self.absent.push(name.into()) };

@@ -1,7 +1,7 @@
 //! The replies of commands and registers that carry counters, filled from the table.
 
 use crate::table::{Entry, Source, entries};
-use crate::{Counters, SetRef};
+use crate::{Counters, QCounter, SetRef};
 use cxemu_ifc::{self as ifc, Description, Layout, PortCounterGroup as Group, Value};
 
 /// A structure in which the firmware returns counters.
@@ -71,16 +71,25 @@ fn store(entry: &Entry, value: u64, out: &mut [u8]) {
     value.write(out, entry.bits.start, entry.bits.len());
 }
 
+fn set_reply(value: impl Fn(QCounter) -> u32) -> ifc::QueryQCounterOut {
+    let mut out = ifc::QueryQCounterOut::default();
+    for entry in Reply::QCounter.entries(0) {
+        if let Source::Set { counter, .. } = entry.row.source {
+            store(entry, value(counter).into(), &mut out.0);
+        }
+    }
+    out
+}
+
 impl Counters {
     /// The reply to `QUERY_Q_COUNTER`.
     pub fn report_set(&self, set: SetRef) -> ifc::QueryQCounterOut {
-        let mut out = ifc::QueryQCounterOut::default();
-        for entry in Reply::QCounter.entries(0) {
-            if let Source::Set { counter, .. } = entry.row.source {
-                store(entry, self.sets.value(set, counter).into(), &mut out.0);
-            }
-        }
-        out
+        set_reply(|counter| self.sets.value(set, counter))
+    }
+
+    /// The reply to `QUERY_Q_COUNTER` for the sum of all sets.
+    pub fn report_all_sets(&self) -> ifc::QueryQCounterOut {
+        set_reply(|counter| self.sets.aggregate(counter))
     }
 
     /// Writes the counters of `reply` into `out`, then zeroes them if `clear` is set. Clearing one

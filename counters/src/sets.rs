@@ -237,6 +237,12 @@ impl QCounterSets {
         freed + self.with_role(role).map(|set| u64::from(self.value(set, counter))).sum::<u64>()
     }
 
+    /// A counter summed over every set, freed RDMA sets included. It wraps as each of them does.
+    pub(crate) fn aggregate(&self, counter: QCounter) -> u32 {
+        let values = self.iter().map(|(set, _)| self.value(set, counter));
+        values.fold(self.history[counter as usize] as u32, u32::wrapping_add)
+    }
+
     /// The set that queues of a role count into unless they are bound to another.
     pub(crate) fn default_for(&self, role: SetRole) -> Option<SetRef> {
         self.with_role(role).find(|set| role != SetRole::Rdma || self.default_id == Some(set.id))

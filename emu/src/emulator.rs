@@ -43,6 +43,7 @@ impl Emulator {
             Card::new(&CardSettings {
                 index: scenario.first_card + index,
                 ports: scenario.port_mode(),
+                eswitch: scenario.roster().eswitch,
                 q_counter_sets: scenario.q_counter_sets,
                 line_rate_mbps: scenario.link.rate_mbps().unwrap_or(UNTHROTTLED_RATE_MBPS),
                 pause: scenario.link.pause_settings(),
@@ -76,21 +77,31 @@ impl Emulator {
         self.network.stations.function(id)
     }
 
+    /// The card that has a function.
+    #[inline]
+    pub fn card(&mut self, id: FunctionId) -> &mut Card {
+        id.select_card(&mut self.network.stations.cards)
+    }
+
     /// The function that a user named.
     pub(crate) fn target(&mut self, target: Target) -> Result<&mut Function> {
-        Ok(self.function(self.shape.find(target)?))
+        let id = self.shape.find(target)?;
+        let card = self.card(id);
+        let index = target.behind(card, id.index())?;
+        Ok(card.function(index))
     }
 
     /// Replaces a function's DMA map, and lets go of the old one everywhere.
     pub fn set_memory(&mut self, id: FunctionId, memory: GuestMemory) {
         self.network.burst.clear();
-        self.function(id).set_memory(memory);
+        self.card(id).set_memory(id.index(), &memory);
     }
 
     /// Does one bounded round of commands and packets on every card.
     ///
     /// Returns the next deadline: at most `now` while there is work, [`Time::NEVER`] when idle.
     pub fn step(&mut self, now: Time) -> Time {
+        self.network.stations.cards.iter_mut().for_each(Card::settle);
         self.network.advance(now);
         let mut deadline = Time::NEVER;
         for (id, commands) in self.functions().zip(&mut self.commands) {
@@ -101,6 +112,7 @@ impl Emulator {
         for card in 0..self.shape.cards {
             self.network.transmit(now, card);
         }
+        self.network.stations.cards.iter_mut().for_each(Card::settle);
         // Only now, since one card's turn gives work to others.
         for id in self.functions() {
             self.take_notices(now, id);

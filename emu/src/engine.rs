@@ -32,6 +32,12 @@ enum Message {
         offset: u64,
         data: SmallVec<[u8; 8]>,
     },
+    /// The same for a sub-function.
+    Bar2Write {
+        parent: FunctionId,
+        offset: u64,
+        data: SmallVec<[u8; 8]>,
+    },
     /// A frame from a back end, whose buffer goes back to `home`.
     Frame {
         back_end: usize,
@@ -154,8 +160,7 @@ impl Engine {
         }
         for (card, of_card) in (0..).zip(&mut self.interrupts) {
             for (index, interrupts) in (0..).zip(of_card) {
-                interrupts
-                    .raise(self.emulator.function(FunctionId::new(card, index)).take_interrupts());
+                interrupts.raise(self.emulator.card(FunctionId::card(card)).take_interrupts(index));
             }
         }
         self.report_failures(own);
@@ -165,6 +170,10 @@ impl Engine {
                 Message::BarWrite { function, offset, data } => {
                     let now = self.now();
                     self.emulator.function(function).bar_write(now, offset, &data);
+                }
+                Message::Bar2Write { parent, offset, data } => {
+                    let now = self.now();
+                    self.emulator.card(parent).bar2_write(now, parent.index(), offset, &data);
                 }
                 Message::Frame { back_end, mut frame, home } => {
                     self.emulator.receive(self.now(), back_end, &mut frame);
@@ -223,10 +232,11 @@ impl Device for RemoteFunction {
         let (id, mut bytes) = (self.id, data.to_vec());
         data.copy_from_slice(&self.engine.call(move |engine| {
             let now = engine.now();
-            let function = engine.emulator.function(id);
+            let (card, index) = (engine.emulator.card(id), id.index());
             match space {
-                Space::Config => function.config_read(offset, &mut bytes),
-                Space::Bar0 => function.bar_read(now, offset, &mut bytes),
+                Space::Config => card.function(index).config_read(offset, &mut bytes),
+                Space::Bar0 => card.function(index).bar_read(now, offset, &mut bytes),
+                Space::Bar2 => card.bar2_read(now, index, offset, &mut bytes),
             }
             bytes
         })?);
@@ -237,6 +247,7 @@ impl Device for RemoteFunction {
         let (function, data) = (self.id, SmallVec::from_slice(data));
         match space {
             Space::Bar0 => self.engine.post(Message::BarWrite { function, offset, data }),
+            Space::Bar2 => self.engine.post(Message::Bar2Write { parent: function, offset, data }),
             // Not posted: once a guest has turned DMA off, it reuses the memory.
             Space::Config => self.engine.call(move |engine| {
                 engine.emulator.function(function).config_write(offset, &data);

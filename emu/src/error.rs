@@ -37,6 +37,12 @@ pub enum Error {
     PortAndFunction,
     #[error("independent ports need a card with two ports")]
     OnePort,
+    #[error("name only one of a function, a VF and a sub-function")]
+    SeveralFunctions,
+    #[error("the port has no VF {0} that is a PCI function; at most VFs 0 to 2 are")]
+    NoSuchVf(u16),
+    #[error("the port has no sub-function with sfnum {0}")]
+    NoSuchSf(u32),
     #[error(transparent)]
     UnknownName(#[from] UnknownName),
     #[error(transparent)]

@@ -1,6 +1,6 @@
 //! How the emulator and its users name a function.
 
-use cxemu_fw::{Card, Function};
+use cxemu_fw::{Card, Function, Place, Role};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
@@ -60,17 +60,38 @@ pub struct Target {
     pub port: Option<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function: Option<u8>,
+    /// This VF of the port, from 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vf: Option<u16>,
+    /// The port's sub-function with this `sfnum`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sf: Option<u32>,
 }
 
 impl Target {
     /// The first function of a card.
     pub const fn card(card: u8) -> Self {
-        Self { card, port: None, function: None }
+        Self { card, port: None, function: None, vf: None, sf: None }
     }
 
     /// The physical function of a port, from 1.
     pub const fn port(card: u8, port: u8) -> Self {
-        Self { card, port: Some(port), function: None }
+        Self { port: Some(port), ..Self::card(card) }
+    }
+
+    /// The index of the VF or sub-function that is named behind the function `found`, if any is.
+    pub(crate) fn behind(self, card: &Card, found: u8) -> Result<u8> {
+        let index = |place| card.roster.index(place);
+        match (self.function, self.vf, self.sf) {
+            (_, None, None) => Ok(found),
+            (None, Some(vf), None) => {
+                index(Place { port: found, role: Role::Vf(vf) }).ok_or(Error::NoSuchVf(vf))
+            }
+            (None, None, Some(sf)) => {
+                card.sub_function(found, sf).and_then(index).ok_or(Error::NoSuchSf(sf))
+            }
+            _ => Err(Error::SeveralFunctions),
+        }
     }
 }
 
@@ -83,7 +104,7 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub fn find(self, Target { card, port, function }: Target) -> Result<FunctionId> {
+    pub fn find(self, Target { card, port, function, .. }: Target) -> Result<FunctionId> {
         let Self { cards, ports, functions } = self;
         let index = match (port, function) {
             _ if card >= cards => return Err(Error::NoSuchCard { card, cards }),

@@ -22,7 +22,7 @@ mod spelling;
 mod trace;
 
 pub use back_ends::BackEnd;
-pub use cxemu_fw::MAX_PORTS;
+pub use cxemu_fw::{MAX_PORTS, MAX_SFS, MAX_VFS};
 pub use emulator::Emulator;
 pub use error::{Error, Failure, Result};
 pub use faults::{Direction, Rule, RuleError, RuleId, RuleReport};

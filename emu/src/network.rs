@@ -1,6 +1,6 @@
 //! The one path of every packet: sender, fault rules, switch or loopback, fault rules, receiver.
 
-use cxemu_fw::{Burst, Card, Exit, Function, LinksReady, Origin};
+use cxemu_fw::{Burst, Card, Crossing, Exit, Function, LinksReady, Origin};
 use cxemu_ifc::Qpn;
 use cxemu_net::{OwnedPacket, Packet, PortId, Switch, Time, ecn, wire};
 
@@ -35,6 +35,8 @@ pub(crate) struct Hop {
     loopback: bool,
     /// The port by which it leaves its card, or came to it.
     port: Option<u8>,
+    /// The functions of its card that get it through an e-switch.
+    crossing: Crossing,
 }
 
 impl Hop {
@@ -184,9 +186,16 @@ impl Stations {
     fn carry(&mut self, switch: &mut Switch, now: Time, hop: Hop, packet: Packet) {
         let from = self.switch_port(hop.site.function, hop.port);
         self.capture.record(now, from, Direction::Tx, &packet);
+        let within = |function, loopback| {
+            let site = PacketSite { function, direction: Direction::Rx };
+            Hop { site, loopback, port: None, ..hop }
+        };
+        let sender = hop.site.function;
         if hop.loopback {
-            let site = PacketSite { direction: Direction::Rx, ..hop.site };
-            self.arrive(now, Hop { site, port: None, ..hop }, packet);
+            self.arrive(now, within(sender, true), packet);
+        }
+        for index in hop.crossing.functions() {
+            self.arrive(now, within(FunctionId::new(sender.card_index(), index), false), packet);
         }
         if hop.port.is_some() {
             switch.send(now, from, packet, |to, packet| self.arrive_by_wire(now, to, packet));
@@ -201,7 +210,11 @@ impl Stations {
         self.capture.record(now, port, Direction::Rx, &packet);
         let site = PacketSite { function: self.cabled[port.0], direction: Direction::Rx };
         let port = Some(site.function.index());
-        self.arrive(now, Hop { site, sender: Qpn(0), loopback: false, port }, packet);
+        self.arrive(
+            now,
+            Hop { site, sender: Qpn(0), loopback: false, port, crossing: Crossing::default() },
+            packet,
+        );
     }
 
     /// Bytes stay bytes through the switch, so that only the card that gets them judges them.
@@ -222,7 +235,11 @@ impl Stations {
     #[inline]
     fn deliver(&mut self, now: Time, hop: Hop, packet: Packet) {
         self.observe(now, hop, packet);
-        let origin = if hop.port.is_some() { Origin::Wire } else { Origin::Loopback(hop.sender) };
+        let origin = match (hop.port, hop.loopback) {
+            (Some(_), _) => Origin::Wire,
+            (None, true) => Origin::Loopback(hop.sender),
+            (None, false) => hop.crossing.origin(),
+        };
         let to = hop.site.function;
         to.select_card(&mut self.cards).receive(now, to.index(), packet, origin);
     }
@@ -291,10 +308,10 @@ impl Network {
         card.transmit(now, id.index(), ready, switch.burst_bytes(), burst);
         for outgoing in burst.packets() {
             let exit = id.select_card(&mut stations.cards).egress(id.index(), &outgoing);
-            let Some(Exit { function, loopback, port }) = exit else { continue };
+            let Some(Exit { function, loopback, port, crossing }) = exit else { continue };
             let function = FunctionId::new(id.card_index(), function);
             let site = PacketSite { function, direction: Direction::Tx };
-            let hop = Hop { site, sender: outgoing.source, loopback, port };
+            let hop = Hop { site, sender: outgoing.source, loopback, port, crossing };
             stations.observe(now, hop, outgoing.packet);
             stations.pass(now, hop, outgoing.packet, |stations, hop, packet| {
                 stations.carry(switch, now, hop, packet);

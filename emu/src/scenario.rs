@@ -6,7 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 
 use cxemu_counters::DEFAULT_SET_LIMIT;
-use cxemu_fw::{MAX_PORTS, Ports};
+use cxemu_fw::{EswitchSettings, MAX_PORTS, MAX_SFS, MAX_VFS, Ports, Roster};
 use cxemu_net::LinkSettings;
 use serde::Deserialize;
 use toml::Spanned;
@@ -32,6 +32,12 @@ pub struct Scenario {
     pub ports: u8,
     /// Whether two ports are two RDMA devices, which a bond can join, and not one.
     pub independent_ports: bool,
+    /// Gives each port an e-switch with this many VFs, which may be none.
+    pub vfs: Option<u16>,
+    /// Gives each port an e-switch that allows this many sub-functions.
+    pub sfs: Option<u8>,
+    /// Whether an e-switch's manager may read the Q counters of its vports.
+    pub representor_counters: bool,
     /// The number from which the first card's addresses come. Joined switches need different ones.
     pub first_card: u8,
     /// What is cabled to the switch besides the cards.
@@ -69,6 +75,9 @@ impl Default for Scenario {
             cards: 1,
             ports: 1,
             independent_ports: false,
+            vfs: None,
+            sfs: None,
+            representor_counters: true,
             first_card: 0,
             back_ends: Vec::new(),
             pcap: None,
@@ -96,6 +105,9 @@ struct Contents {
     ports: Option<Spanned<usize>>,
     #[serde(default)]
     independent_ports: bool,
+    vfs: Option<Spanned<usize>>,
+    sfs: Option<Spanned<usize>>,
+    representor_counters: Option<bool>,
     first_card: Option<Spanned<usize>>,
     #[serde(default)]
     listen: Vec<PathBuf>,
@@ -143,9 +155,12 @@ fn unknown_key(message: &str) -> Option<UnknownName> {
     Some(UnknownName::new("key", key, valid.split('`').skip(1).step_by(2)))
 }
 
-fn check_range(name: &'static str, value: usize, range: RangeInclusive<u8>) -> Result<u8> {
-    let (least, most) = (usize::from(*range.start()), usize::from(*range.end()));
-    let checked = u8::try_from(value).ok().filter(|value| range.contains(value));
+fn check_range<N>(name: &'static str, value: usize, range: RangeInclusive<N>) -> Result<N>
+where
+    N: Copy + PartialOrd + Into<usize> + TryFrom<usize>,
+{
+    let (least, most) = ((*range.start()).into(), (*range.end()).into());
+    let checked = N::try_from(value).ok().filter(|value| range.contains(value));
     checked.ok_or(Error::OutOfRange { name, value, least, most })
 }
 
@@ -157,12 +172,28 @@ fn check_ports(ports: usize) -> Result<u8> {
     check_range("ports", ports, 1..=MAX_PORTS)
 }
 
+fn check_vfs(vfs: usize) -> Result<u16> {
+    check_range("vfs", vfs, 0..=MAX_VFS)
+}
+
+fn check_sfs(sfs: usize) -> Result<u8> {
+    check_range("sfs", sfs, 0..=MAX_SFS)
+}
+
 fn check_first_card(card: usize) -> Result<u8> {
     check_range("first_card", card, 0..=MAX_FIRST_CARD)
 }
 
 fn check_sets(sets: usize) -> Result<u8> {
     check_range("q_counter_sets", sets, 0..=u8::MAX)
+}
+
+/// A number of the file, if it has one, after `check`.
+fn checked<N>(
+    value: Option<Spanned<usize>>,
+    check: fn(usize) -> Result<N>,
+) -> Result<Option<N>, Complaint> {
+    value.map(|n| check(*n.get_ref()).map_err(|error| Complaint::about(&n, error))).transpose()
 }
 
 fn read_text(path: &Path) -> io::Result<String> {
@@ -199,11 +230,6 @@ impl Scenario {
             return Err(Complaint::about(&version, problem));
         }
         let file: Contents = toml::from_str(text)?;
-        let checked = |value: Option<Spanned<usize>>, check: fn(usize) -> Result<u8>| {
-            let check =
-                |n: Spanned<usize>| check(*n.get_ref()).map_err(|e| Complaint::about(&n, e));
-            value.map(check).transpose()
-        };
         let rule = |text: &Spanned<String>| {
             Rule::parse(text.get_ref()).map_err(|error| Complaint::about(text, error))
         };
@@ -212,6 +238,9 @@ impl Scenario {
             cards: checked(file.cards, check_cards)?.unwrap_or(default.cards),
             ports: checked(file.ports, check_ports)?.unwrap_or(default.ports),
             independent_ports: file.independent_ports,
+            vfs: checked(file.vfs, check_vfs)?,
+            sfs: checked(file.sfs, check_sfs)?,
+            representor_counters: file.representor_counters.unwrap_or(default.representor_counters),
             first_card: checked(file.first_card, check_first_card)?.unwrap_or(default.first_card),
             back_ends: BackEnd::list(file.listen, file.connect, file.tap),
             pcap: file.pcap,
@@ -234,7 +263,16 @@ impl Scenario {
 
     /// How many functions of each card the bus shows, each of which has a socket.
     pub fn pci_functions(&self) -> u8 {
-        self.ports
+        self.roster().pci_functions()
+    }
+
+    pub(crate) fn roster(&self) -> Roster {
+        let eswitch = (self.vfs.is_some() || self.sfs.is_some()).then(|| EswitchSettings {
+            vfs: self.vfs.unwrap_or(0),
+            sfs: self.sfs.unwrap_or(0),
+            representor_counters: self.representor_counters,
+        });
+        Roster { ports: self.ports, eswitch }
     }
 
     pub(crate) fn port_mode(&self) -> Ports {
@@ -246,7 +284,7 @@ impl Scenario {
     }
 
     pub(crate) fn shape(&self) -> Shape {
-        Shape { cards: self.cards, ports: self.ports, functions: self.pci_functions() }
+        Shape { cards: self.cards, ports: self.ports, functions: self.roster().functions() }
     }
 
     /// The name of each port of the switch.
@@ -265,6 +303,8 @@ impl Scenario {
         if self.independent_ports && self.ports == 1 {
             return Err(Error::OnePort);
         }
+        check_vfs(self.vfs.unwrap_or(0).into())?;
+        check_sfs(self.sfs.unwrap_or(0).into())?;
         check_first_card(self.first_card.into())?;
         check_range("the number of back ends", self.back_ends.len(), 0..=MAX_BACK_ENDS)?;
         check_sets(self.q_counter_sets)?;
@@ -320,6 +360,7 @@ mod tests {
             ("[link]\n\nrat = 1", r#"s.toml:3: unknown key "rat"; the nearest is `rate`"#),
             ("[link.pfc]\nxof = 1", r#"s.toml:2: unknown key "xof"; the nearest is `xoff`"#),
             ("\ncards = 300", "s.toml:2: cards is 300, and must be from 1 to 16"),
+            ("vfs = 513", "s.toml:1: vfs is 513, and must be from 0 to 512"),
             ("ports = 2\nversion = 2", "s.toml:2: this cxemu reads version 1, not 2"),
             (
                 "faults = [\n'packet do=drop',\n'packet do=dorp']",

@@ -40,6 +40,7 @@ impl Function {
         segment.set_interface_state(if queue.is_some() { FULL_DRIVER } else { DISABLED });
         segment.set_log_cmdq_size(LOG_SLOTS);
         segment.set_log_cmdq_stride(LOG_SLOT_SIZE);
+        segment.set_embedded_cpu(self.is_embedded());
         segment.set_health(HealthBuffer::default().with_fw_ver(version).with_hw_id(HARDWARE_ID));
         segment.set_internal_timer_h((now.0 >> 32) as u32);
         segment.set_internal_timer_l(now.0 as u32);

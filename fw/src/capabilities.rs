@@ -11,6 +11,7 @@ use zerocopy::IntoBytes;
 use crate::Function;
 use crate::commands::flow_tables;
 use crate::error::{CommandError, Result, require};
+use crate::eswitch::capabilities as manager;
 use crate::identity::BAR0_SIZE;
 
 pub(crate) const LOG_ADDRESS_LIST: u8 = 7;
@@ -34,7 +35,7 @@ pub(crate) struct Choices {
 
 fn general(function: &Function) -> CmdHcaCap {
     let identity = CmdHcaCap::default()
-        .with_vhca_id(function.index.into())
+        .with_vhca_id(function.place.vhca_id())
         .with_port_type(ETHERNET)
         .with_num_ports(1)
         .with_device_frequency_khz(CLOCK_KHZ)
@@ -91,7 +92,7 @@ fn general(function: &Function) -> CmdHcaCap {
         .with_log_max_flow_counter_bulk(LOG_FLOW_COUNTER_BULK)
         // This is a mask of sizes, but the kernel asks for all of it at once, so it has one bit.
         .with_flow_counter_bulk_alloc((512 / FLOW_COUNTER_BULK_UNIT) as u8);
-    counters
+    let sizes = counters
         .with_log_max_qp(limits::LOG_QPS)
         .with_log_max_qp_sz(limits::LOG_QUEUE_ENTRIES)
         .with_log_max_wq_sz(limits::LOG_QUEUE_ENTRIES)
@@ -124,7 +125,8 @@ fn general(function: &Function) -> CmdHcaCap {
         .with_log_max_rqt_size(limits::LOG_RQT_ENTRIES)
         .with_log_max_current_uc_list(LOG_ADDRESS_LIST)
         .with_log_max_current_mc_list(LOG_ADDRESS_LIST)
-        .with_log_max_vlan_list(LOG_VLAN_LIST)
+        .with_log_max_vlan_list(LOG_VLAN_LIST);
+    function.managed().map_or(sizes, |eswitch| manager::general(sizes, eswitch))
 }
 
 fn ethernet() -> PerProtocolNetworkingOffloadCaps {
@@ -171,6 +173,7 @@ impl Function {
     /// A block of capabilities: the most that the card allows, or what is `current`.
     pub(crate) fn capabilities(&self, block: CapabilityType, current: bool) -> Result<Vec<u8>> {
         let Choices { log_max_qp, cmdif_checksum } = self.session.choices;
+        let manages = self.managed().is_some();
         Ok(match block {
             CapabilityType::GENERAL if current => general(self)
                 .with_log_max_qp(log_max_qp.unwrap_or(limits::LOG_QPS))
@@ -183,6 +186,8 @@ impl Function {
             CapabilityType::ROCE => roce().as_bytes().to_vec(),
             CapabilityType::DEBUG => DebugCap::default().with_stall_detect(true).0.to_vec(),
             CapabilityType::FLOW_TABLE => flow_tables::capabilities().as_bytes().to_vec(),
+            CapabilityType::ESWITCH if manages => manager::eswitch().0.to_vec(),
+            CapabilityType::ESWITCH_FLOW_TABLE if manages => manager::flow_tables().0.to_vec(),
             _ => return Err(CommandError::UNKNOWN_OP_MOD),
         })
     }

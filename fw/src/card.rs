@@ -1,13 +1,15 @@
 //! A card: its functions, and the ways of packets between them and its ports.
 
+use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
-use cxemu_counters::Counter;
+use cxemu_counters::{Counter, Frames};
 use cxemu_net::{Packet, PauseSettings, Time};
 use cxemu_qpc::{Affinity, Burst, Egress, Origin, Outgoing, RocePort};
 
+use crate::eswitch::Ways;
 use crate::ports::{MASTER, SLAVE};
-use crate::{Function, LinksReady, Ports};
+use crate::{Crossing, EswitchSettings, Function, LinksReady, Place, Ports, Roster};
 
 /// What can differ between cards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +22,13 @@ pub struct CardSettings {
     pub line_rate_mbps: u32,
     /// What the port starts with, as if it had learnt it from the switch by DCBX.
     pub pause: PauseSettings,
+    pub eswitch: Option<EswitchSettings>,
+}
+
+impl CardSettings {
+    pub(crate) fn roster(&self) -> Roster {
+        Roster { ports: self.ports.count(), eswitch: self.eswitch }
+    }
 }
 
 /// Where a packet goes when it leaves its queue.
@@ -31,6 +40,8 @@ pub struct Exit {
     pub loopback: bool,
     /// The port by which it leaves, from 0.
     pub port: Option<u8>,
+    /// The functions that get it through an e-switch.
+    pub crossing: Crossing,
 }
 
 /// A ConnectX-6 Dx.
@@ -38,16 +49,17 @@ pub struct Card {
     /// Fixed at power-on. First the physical functions in the order of their ports, then any
     /// other PCI functions, then any that the bus does not show.
     pub functions: Vec<Function>,
+    pub roster: Roster,
+    /// The functions that no driver can use, from when their manager first names them.
+    pub(crate) dormant: BTreeMap<Place, Function>,
 }
 
 impl Card {
     /// A card that has just been powered on, with its cables plugged in.
     pub fn new(settings: &CardSettings) -> Self {
-        Self {
-            functions: (0..settings.ports.count())
-                .map(|port| Function::new(*settings, port))
-                .collect(),
-        }
+        let roster = settings.roster();
+        let functions = roster.places().map(|place| Function::new(*settings, place)).collect();
+        Self { functions, roster, dormant: BTreeMap::new() }
     }
 
     /// A function. Panics if the card has none with this index.
@@ -106,29 +118,52 @@ impl Card {
         if loopback {
             counters.vport_looped(frames);
         }
+        let Ways { crossing, uplink } = match self.roster.eswitch {
+            Some(_) if wire => self.switch_sent(vport, outgoing.source, &outgoing.packet),
+            _ => Ways { uplink: wire.then_some(port), ..Ways::default() },
+        };
         let path = &mut self.function(port).path;
-        let sent = wire && path.port.send(&outgoing.packet, &mut path.counters);
+        let sent = uplink.is_some() && path.port.send(&outgoing.packet, &mut path.counters);
         let function = if from == MASTER && !loopback { port } else { vport };
-        (loopback || sent).then_some(Exit { function, loopback, port: sent.then_some(port) })
+        let exit = Exit { function, loopback, port: sent.then_some(port), crossing };
+        (loopback || sent || !crossing.is_empty()).then_some(exit)
     }
 
     /// Takes a packet for a function. One from the wire is for the physical function of its port.
     #[inline]
     pub fn receive(&mut self, now: Time, to: u8, packet: Packet<'_>, origin: Origin) {
+        if origin == Origin::Wire {
+            let function = self.function(to);
+            let (listens, path) = (function.may_dma(), &mut function.path);
+            if !(listens && path.port.receive(now, &packet, &mut path.counters)) {
+                return;
+            }
+            if self.roster.eswitch.is_some() {
+                return self.switch_received(now, to, packet);
+            }
+        }
+        self.enter(now, to, packet, origin);
+    }
+
+    /// Takes a packet in by a function's vport.
+    #[inline]
+    pub(crate) fn enter(&mut self, now: Time, to: u8, packet: Packet<'_>, origin: Origin) {
         let function = self.function(to);
         if !function.may_dma() {
             return;
         }
-        let path = &mut function.path;
-        if origin == Origin::Wire && !path.port.receive(now, &packet, &mut path.counters) {
-            return;
-        }
         let Packet::Roce(train) = &packet else {
-            path.counters.vport_received(packet.frames());
+            function.path.counters.vport_received(packet.frames());
             return function.receive(now, packet, origin, RocePort::First);
         };
         let (owner, roce_port) = self.roce_owner(to);
         if !self.function(owner).path.addresses.accepts(roce_port, &train.header.route) {
+            // So a representor gets the RoCE packets of its function, for software to forward.
+            if let Origin::Eswitch(_) = origin {
+                let path = &mut self.function(to).path;
+                path.counters.vport_received(Frames { rdma: false, ..packet.frames() });
+                path.receive_ethernet(now, &packet, origin);
+            }
             return;
         }
         let vport = if roce_port == RocePort::Second { to } else { owner };

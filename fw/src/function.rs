@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 
 use cxemu_counters::Counters;
 use cxemu_ifc::{Eqe, Eqn, EventType, Tdn, UAR_SIZE, UarPage, Xrcdn};
-use cxemu_net::{Packet, Port, Time};
+use cxemu_net::{Mac, Packet, Port, Time};
 use cxemu_pcie::{ConfigSpace, DmaAddress, GuestMemory};
 use cxemu_qpc::{Burst, DataPath, Holds, Origin, Paused, RocePort, Table, congestion, limits};
 
-use crate::CardSettings;
 use crate::capabilities::Choices;
 use crate::command_queue::CommandQueue;
 use crate::commands::{Lag, Vport};
-use crate::identity::{BAR0_SIZE, identity, permanent_mac};
+use crate::eswitch::Eswitch;
+use crate::identity::{BAR0_SIZE, Nameplate, identity};
 use crate::registers::StallLimits;
+use crate::{CardSettings, Place, Role};
 
 /// The pages of BAR0 before this hold the init segment and the MSI-X table.
 const FIRST_UAR: u32 = 4;
@@ -48,6 +49,7 @@ pub(crate) struct Session {
     /// Whether the function has lent its port to the master of a dual-port device.
     pub affiliated: bool,
     pub lag: Option<Lag>,
+    pub eswitch: Eswitch,
     /// Whether the driver wants the link up.
     pub port_enabled: bool,
     pub stall_limits: StallLimits,
@@ -66,6 +68,7 @@ impl Default for Session {
             vport: Vport::default(),
             affiliated: false,
             lag: None,
+            eswitch: Eswitch::default(),
             port_enabled: false,
             stall_limits: StallLimits::default(),
             node_description: [0; _],
@@ -73,43 +76,50 @@ impl Default for Session {
     }
 }
 
-/// A physical function and its port.
+/// A function. A physical one has the port; to any other, its vport looks like one.
 pub struct Function {
     pub(crate) settings: CardSettings,
-    pub(crate) index: u8,
+    pub(crate) place: Place,
+    pub(crate) nameplate: Nameplate,
     config: ConfigSpace,
+    /// Whether a sub-function may do DMA in its parent's name.
+    pub(crate) borrows_bus: bool,
     pub(crate) commands: CommandQueue,
     pub(crate) session: Session,
     pub(crate) path: DataPath,
-    cable: bool,
+    pub(crate) cable: bool,
     pub(crate) notices: Vec<Notice>,
 }
 
 impl Function {
-    pub(crate) fn new(settings: CardSettings, index: u8) -> Self {
+    pub(crate) fn new(settings: CardSettings, place: Place) -> Self {
+        let nameplate = Nameplate::new(settings.index, place);
         Self {
             settings,
-            index,
-            config: ConfigSpace::new(&identity()),
+            place,
+            nameplate,
+            config: ConfigSpace::new(&identity(settings.roster(), place)),
+            borrows_bus: false,
             commands: CommandQueue::default(),
             session: Session::default(),
-            path: Self::empty_path(settings, index),
+            path: Self::empty_path(settings, place, nameplate.mac),
             cable: true,
             notices: Vec::new(),
         }
     }
 
-    fn empty_path(settings: CardSettings, index: u8) -> DataPath {
+    fn empty_path(settings: CardSettings, place: Place, mac: Mac) -> DataPath {
         let line_rate_mbps = settings.line_rate_mbps;
         let mut port = Port::new(line_rate_mbps);
         port.pause = settings.pause;
         let mut path = DataPath::new(
-            permanent_mac(settings.index, index),
+            mac,
+            settings.roster().vport(place),
             port,
             Counters::new(settings.q_counter_sets),
             congestion::Parameters { line_rate_mbps, ..Default::default() },
         );
-        path.second_port = settings.is_dual_master(index).then(Default::default);
+        path.second_port = settings.is_dual_master(place).then(Default::default);
         path
     }
 
@@ -117,7 +127,8 @@ impl Function {
     pub(crate) fn end_session(&mut self) {
         self.session = Session::default();
         self.update_link();
-        let old = std::mem::replace(&mut self.path, Self::empty_path(self.settings, self.index));
+        let empty = Self::empty_path(self.settings, self.place, self.nameplate.mac);
+        let old = std::mem::replace(&mut self.path, empty);
         (self.path.memory, self.path.counters) = (old.memory, old.counters);
         self.path.counters.release_all();
     }
@@ -131,6 +142,7 @@ impl Function {
     /// Returns the function to its state at power-on, but for its memory and its cable.
     pub fn reset(&mut self) {
         self.config.reset();
+        self.nameplate = Nameplate::new(self.settings.index, self.place);
         self.disable();
         self.path.counters = Counters::new(self.settings.q_counter_sets);
     }
@@ -204,7 +216,7 @@ impl Function {
     /// the next call.
     #[inline]
     pub(crate) fn transmit(&mut self, now: Time, budget: usize, paused: Paused, burst: &mut Burst) {
-        if self.config.bus_master() {
+        if self.may_dma() {
             self.path.transmit(now, budget, paused, burst);
         } else {
             burst.clear();
@@ -214,7 +226,7 @@ impl Function {
     /// The port by which the function reaches the wire, from 0.
     #[inline]
     pub fn port(&self) -> u8 {
-        self.index
+        self.place.port
     }
 
     /// Takes a packet.
@@ -226,7 +238,7 @@ impl Function {
         origin: Origin,
         port: RocePort,
     ) {
-        if self.config.bus_master() {
+        if self.may_dma() {
             self.path.receive(now, packet, origin, port);
         }
     }
@@ -238,15 +250,19 @@ impl Function {
 
     /// When the function next has something to do: by `now` if it has work.
     pub(crate) fn next_deadline(&self, now: Time, holds: Holds) -> Time {
-        match self.config.bus_master() {
+        match self.may_dma() {
             false => Time::NEVER,
             true if self.commands.has_waiting() => now,
             true => self.path.next_deadline(now, holds),
         }
     }
 
+    #[inline]
     pub(crate) fn may_dma(&self) -> bool {
-        self.config.bus_master()
+        match self.place.role {
+            Role::Sf(_) => self.borrows_bus,
+            _ => self.config.bus_master(),
+        }
     }
 
     /// The counters of the function and its port.

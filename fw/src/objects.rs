@@ -76,13 +76,16 @@ fn describe_queue(queue: &QueueKind) -> (&'static str, Details) {
 
 fn describe_flow_tables(steering: &Steering) -> Vec<ObjectInfo> {
     let describe = |(id, table): (FlowTableId, &cxemu_steering::Table)| {
+        let guarded = steering.guarded_by(id).min();
+        let is_root = guarded.is_some() || steering.root(table.kind) == Some(id);
         let mut details = vec![
             ("type", text(table.kind)),
             ("level", number(table.level)),
-            ("root", text(if steering.root(table.kind) == Some(id) { "yes" } else { "no" })),
+            ("root", text(if is_root { "yes" } else { "no" })),
             ("groups", number(table.group_count() as u64)),
             ("entries", number(table.entry_count() as u64)),
         ];
+        details.extend(guarded.map(|vport| ("vport", number(vport.0))));
         match table.miss {
             Miss::Default => {}
             Miss::Table(id) => details.push(("miss_table", number(id.0))),
@@ -114,7 +117,21 @@ impl Function {
             id: first.0,
             details: vec![("counters", number(len))],
         });
+        let markings = path.steering.markings().map(|(id, marking)| ObjectInfo {
+            kind: "modify_header",
+            id: id.0,
+            details: vec![("mask", number(marking.mask)), ("metadata", number(marking.value))],
+        });
+        let sub_functions = session.eswitch.sub_functions.iter().filter(|(_, sf)| sf.allocated);
+        let sub_functions = sub_functions.map(|(vport, sf)| {
+            let index = self.behind(*vport).ok().and_then(|at| self.settings.roster().index(at));
+            let mut details = vec![("sfnum", number(sf.number)), ("state", text(sf.state))];
+            details.extend(index.map(|index| ("function", number(index))));
+            ObjectInfo { kind: "sf", id: vport.0.into(), details }
+        });
         let kinds = [
+            markings.collect(),
+            sub_functions.collect(),
             sets.collect(),
             flow_counters.collect(),
             queues.collect(),

@@ -4,7 +4,7 @@ use cxemu_ifc::CmdHcaCap;
 use cxemu_net::Time;
 use cxemu_qpc::{Affinity, Holds, Paused, RocePort};
 
-use crate::{Card, CardSettings, Function};
+use crate::{Card, CardSettings, Function, Place, Role};
 
 /// The most ports of a card.
 pub const MAX_PORTS: u8 = 2;
@@ -36,22 +36,23 @@ impl Ports {
 }
 
 impl CardSettings {
-    /// Whether the function with this index has two RoCE ports.
-    pub(crate) fn is_dual_master(&self, index: u8) -> bool {
-        self.ports == Ports::Dual && index == MASTER
+    /// Whether the function at this place has two RoCE ports.
+    pub(crate) fn is_dual_master(&self, place: Place) -> bool {
+        self.ports == Ports::Dual && place == Place::physical(MASTER)
     }
 }
 
 impl Function {
     /// Whether the function can lend its port to a dual-port device.
     pub(crate) fn is_dual_slave(&self) -> bool {
-        self.settings.ports == Ports::Dual && self.index == SLAVE
+        self.settings.ports == Ports::Dual && self.place == Place::physical(SLAVE)
     }
 
     /// Adds what a card with two ports advertises.
     pub(crate) fn with_port_capabilities(&self, general: CmdHcaCap) -> CmdHcaCap {
         let numbered = general.with_native_port_num(self.port() + 1);
-        match (self.settings.ports, self.index) {
+        match (self.settings.ports, self.port()) {
+            _ if self.place.role != Role::Physical => general,
             (Ports::Dual, MASTER) => numbered.with_num_vhca_ports(MAX_PORTS),
             (Ports::Dual, SLAVE) => numbered.with_affiliate_nic_vport_criteria(SAME_CARD),
             (Ports::Independent, MASTER | SLAVE) => numbered

@@ -4,6 +4,10 @@ use crate::layout::layouts;
 
 layouts! {
     CmdHcaCap = mlx5_ifc_cmd_hca_cap_bits[0x800] {
+        event_on_vhca_state_teardown_request: bool = 0x23, 1;
+        event_on_vhca_state_in_use: bool = 0x24, 1;
+        event_on_vhca_state_active: bool = 0x25, 1;
+        event_on_vhca_state_allocated: bool = 0x26, 1;
         vhca_id: u16 = 0x30, 16;
         log_max_srq_sz: u8 = 0x80, 8;
         log_max_qp_sz: u8 = 0x88, 8;
@@ -37,6 +41,7 @@ layouts! {
         pkey_table_size: u16 = 0x190, 16;
         vport_group_manager: bool = 0x1a0, 1;
         nic_flow_table: bool = 0x1a6, 1;
+        eswitch_manager: bool = 0x1a7, 1;
         mcam_reg: bool = 0x1a9, 1;
         pcam_reg: bool = 0x1aa, 1;
         local_ca_ack_delay: u8 = 0x1ab, 5;
@@ -81,6 +86,8 @@ layouts! {
         log_max_transport_domain: u8 = 0x323, 5;
         log_max_pd: u8 = 0x32b, 5;
         vport_counter_local_loopback: bool = 0x338, 1;
+        q_counter_aggregation: bool = 0x339, 1;
+        q_counter_other_vport: bool = 0x33a, 1;
         log_max_xrcd: u8 = 0x33b, 5;
         nic_receive_steering_discard: bool = 0x340, 1;
         log_max_flow_counter_bulk: u8 = 0x348, 8;
@@ -93,6 +100,7 @@ layouts! {
         log_max_rqt_size: u8 = 0x393, 5;
         ext_stride_num_range: bool = 0x3a0, 1;
         log_max_wq_sz: u8 = 0x3db, 5;
+        vhca_state: bool = 0x3ea, 1;
         log_max_vlan_list: u8 = 0x3eb, 5;
         log_max_current_mc_list: u8 = 0x3f3, 5;
         log_max_current_uc_list: u8 = 0x3fb, 5;
@@ -103,6 +111,10 @@ layouts! {
         affiliate_nic_vport_criteria: u8 = 0x600, 8;
         native_port_num: u8 = 0x608, 8;
         num_vhca_ports: u8 = 0x610, 8;
+        max_num_sf: u16 = 0x640, 16;
+        sf: bool = 0x680, 1;
+        log_min_sf_size: u8 = 0x690, 8;
+        sf_base_id: u16 = 0x6f0, 16;
     }
 
     RoceCap = mlx5_ifc_roce_cap_bits[0x800] {

@@ -63,6 +63,8 @@ codes! {
         ATOMIC = 0x3,
         ROCE = 0x4,
         FLOW_TABLE = 0x7,
+        ESWITCH_FLOW_TABLE = 0x8,
+        ESWITCH = 0x9,
         DEBUG = 0xd,
     }
 
@@ -166,6 +168,7 @@ codes! {
         PORT_CHANGE = 0x09,
         COMMAND = 0x0a,
         PAGE_REQUEST = 0x0b,
+        VHCA_STATE_CHANGE = 0x0f,
         WQ_INVALID_REQUEST = 0x10,
         WQ_ACCESS_ERROR = 0x11,
         SRQ_FATAL = 0x12,
@@ -177,6 +180,9 @@ codes! {
     FlowTableType(u8) {
         NIC_RX = 0x0,
         NIC_TX = 0x1,
+        EGRESS_ACL = 0x2,
+        INGRESS_ACL = 0x3,
+        FDB = 0x4,
         RDMA_RX = 0x7,
         RDMA_TX = 0x8,
     }

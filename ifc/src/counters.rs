@@ -1,7 +1,7 @@
 //! The commands that allocate and read counters.
 
 use crate::layout::layouts;
-use crate::{CounterSetId, FlowCounterId};
+use crate::{CounterSetId, FlowCounterId, VportNumber};
 
 layouts! {
     AllocQCounterIn = mlx5_ifc_alloc_q_counter_in_bits[0x80] {}
@@ -16,6 +16,7 @@ layouts! {
 
     QueryQCounterIn = mlx5_ifc_query_q_counter_in_bits[0x100] {
         other_vport: bool = 0x40, 1;
+        vport_number: VportNumber = 0x50, 16;
         clear: bool = 0xc0, 1;
         aggregate: bool = 0xc1, 1;
         counter_set_id: CounterSetId = 0xf8, 8;
@@ -57,6 +58,7 @@ layouts! {
 
     QueryVportCounterIn = mlx5_ifc_query_vport_counter_in_bits[0x100] {
         other_vport: bool = 0x40, 1;
+        vport_number: VportNumber = 0x50, 16;
         clear: bool = 0xc0, 1;
     }
 
@@ -82,6 +84,7 @@ layouts! {
 
     QueryVnicEnvIn = mlx5_ifc_query_vnic_env_in_bits[0x80] {
         other_vport: bool = 0x40, 1;
+        vport_number: VportNumber = 0x50, 16;
     }
 
     QueryVnicEnvOut = mlx5_ifc_query_vnic_env_out_bits[0x1080] {

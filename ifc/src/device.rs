@@ -59,6 +59,7 @@ layouts! {
         log_cmdq_stride in "cmdq_addr_l_sz": u8 = 0xbc, 4;
         cmd_dbell: u32 = 0xc0, 32;
         busy in "initializing": bool = 0xfe0, 1;
+        embedded_cpu in "initializing": bool = 0xfe8, 1;
         health: HealthBuffer = 0x1000, 0x200;
         internal_timer_h: u32 = 0x8000, 32;
         internal_timer_l: u32 = 0x8020, 32;

@@ -138,6 +138,7 @@ layouts! {
         sub_type: u8 = 0x18, 8;
         command_slots in "data.cmd.vector": u32 = 0x100, 32;
         failed_cqn in "data.cq_err.cqn": Cqn = 0x108, 24;
+        function_id in "data.vhca_state.function_id": u16 = 0x110, 16;
         port in "data.port.port": u8 = 0x140, 4;
         cq_syndrome in "data.cq_err.syndrome": u8 = 0x158, 8;
         queue_type in "data.qp_srq.type": u8 = 0x1a0, 8;

@@ -13,6 +13,7 @@ codes! {
 
     /// What an entry forwards to.
     DestinationType(u8) {
+        VPORT = 0x0,
         FLOW_TABLE = 0x1,
         TIR = 0x2,
     }
@@ -26,6 +27,7 @@ bitflags::bitflags! {
         const DROP = 1 << 1;
         const FORWARD = 1 << 2;
         const COUNT = 1 << 3;
+        const MODIFY_HEADER = 1 << 6;
     }
 
     /// `modify_enable_mask`: the parts of an entry that a modification replaces.
@@ -53,6 +55,7 @@ layouts! {
 
     CreateFlowTableIn = mlx5_ifc_create_flow_table_in_bits[0x200] {
         other_vport: bool = 0x40, 1;
+        vport_number: VportNumber = 0x50, 16;
         table_type: FlowTableType = 0x80, 8;
         flow_table_context: FlowTableContext = 0xc0, 0x140;
     }
@@ -63,6 +66,7 @@ layouts! {
 
     ModifyFlowTableIn = mlx5_ifc_modify_flow_table_in_bits[0x200] {
         other_vport: bool = 0x40, 1;
+        vport_number: VportNumber = 0x50, 16;
         modify_field_select: u16 = 0x70, 16;
         table_type: FlowTableType = 0x80, 8;
         table_id: FlowTableId = 0xa8, 24;
@@ -71,12 +75,14 @@ layouts! {
 
     DestroyFlowTableIn = mlx5_ifc_destroy_flow_table_in_bits[0x200] {
         other_vport: bool = 0x40, 1;
+        vport_number: VportNumber = 0x50, 16;
         table_type: FlowTableType = 0x80, 8;
         table_id: FlowTableId = 0xa8, 24;
     }
 
     SetFlowTableRootIn = mlx5_ifc_set_flow_table_root_in_bits[0x200] {
         other_vport: bool = 0x40, 1;
+        vport_number: VportNumber = 0x50, 16;
         table_type: FlowTableType = 0x80, 8;
         table_id: FlowTableId = 0xa8, 24;
         underlay_qpn: Qpn = 0xc8, 24;
@@ -113,6 +119,8 @@ layouts! {
     FteMatchSetMisc = mlx5_ifc_fte_match_set_misc_bits[0x200] {
         source_vhca_port: u8 = 0x4, 4;
         source_sqn: Qpn = 0x8, 24;
+        source_eswitch_owner_vhca_id: u16 = 0x20, 16;
+        source_port: VportNumber = 0x30, 16;
         bth_opcode: u8 = 0xb8, 8;
         outer_ipv6_flow_label: u32 = 0xec, 20;
         bth_dst_qp: Qpn = 0x148, 24;
@@ -121,10 +129,12 @@ layouts! {
     FteMatchParam = mlx5_ifc_fte_match_param_bits[0x1000] {
         outer_headers: FteMatchSetLyr24 = 0x0, 0x200;
         misc_parameters: FteMatchSetMisc = 0x200, 0x200;
+        misc_parameters_2: FteMatchSetMisc2 = 0x600, 0x200;
     }
 
     CreateFlowGroupIn = mlx5_ifc_create_flow_group_in_bits[0x2000] {
         other_vport: bool = 0x40, 1;
+        vport_number: VportNumber = 0x50, 16;
         table_type: FlowTableType = 0x80, 8;
         group_type: u8 = 0x8c, 4;
         table_id: FlowTableId = 0xa8, 24;
@@ -140,6 +150,7 @@ layouts! {
 
     DestroyFlowGroupIn = mlx5_ifc_destroy_flow_group_in_bits[0x200] {
         other_vport: bool = 0x40, 1;
+        vport_number: VportNumber = 0x50, 16;
         table_type: FlowTableType = 0x80, 8;
         table_id: FlowTableId = 0xa8, 24;
         group_id: FlowGroupId = 0xc0, 32;
@@ -152,12 +163,15 @@ layouts! {
         extended_destination: bool = 0x80, 1;
         destination_list_size: u32 = 0x88, 24;
         flow_counter_list_size: u32 = 0xa8, 24;
+        modify_header_id: ModifyHeaderId = 0xe0, 32;
         match_value: FteMatchParam = 0x200, 0x1000;
     }
 
     DestFormatStruct = mlx5_ifc_dest_format_struct_bits[0x40] {
         destination_type: DestinationType = 0x0, 8;
         destination_id: u32 = 0x8, 24;
+        destination_eswitch_owner_vhca_id_valid: bool = 0x20, 1;
+        destination_eswitch_owner_vhca_id: u16 = 0x30, 16;
     }
 
     FlowCounterList = mlx5_ifc_flow_counter_list_bits[0x40] {
@@ -166,6 +180,7 @@ layouts! {
 
     SetFteIn = mlx5_ifc_set_fte_in_bits[0x1a00] {
         other_vport: bool = 0x40, 1;
+        vport_number: VportNumber = 0x50, 16;
         table_type: FlowTableType = 0x80, 8;
         table_id: FlowTableId = 0xa8, 24;
         ignore_flow_level: bool = 0xc0, 1;
@@ -176,6 +191,7 @@ layouts! {
 
     DeleteFteIn = mlx5_ifc_delete_fte_in_bits[0x200] {
         other_vport: bool = 0x40, 1;
+        vport_number: VportNumber = 0x50, 16;
         table_type: FlowTableType = 0x80, 8;
         table_id: FlowTableId = 0xa8, 24;
         flow_index: u32 = 0x100, 32;
@@ -219,6 +235,8 @@ layouts! {
         flow_table_modify: bool = 0x6, 1;
         table_miss_action_domain: bool = 0x17, 1;
         log_max_ft_size: u8 = 0x22, 6;
+        log_max_modify_header_context: u8 = 0x28, 8;
+        max_modify_header_actions: u8 = 0x30, 8;
         max_ft_level: u8 = 0x38, 8;
         log_max_ft_num: u8 = 0x78, 8;
         log_max_flow_counter: u8 = 0x90, 8;
@@ -236,5 +254,9 @@ layouts! {
         flow_table_properties_nic_transmit_rdma: FlowTablePropLayout = 0xa00, 0x200;
         ft_field_support_2_nic_receive_rdma: FlowTableFieldsSupported2 = 0x1500, 128;
         ft_field_support_2_nic_transmit_rdma: FlowTableFieldsSupported2 = 0x1800, 128;
+    }
+
+    FteMatchSetMisc2 = mlx5_ifc_fte_match_set_misc2_bits[0x200] {
+        metadata_reg_c_0: u32 = 0x160, 32;
     }
 }

@@ -5,10 +5,12 @@ use crate::*;
 
 layouts! {
     EnableHcaIn = mlx5_ifc_enable_hca_in_bits[0x80] {
+        embedded_cpu_function: bool = 0x40, 1;
         function_id: u16 = 0x50, 16;
     }
 
     DisableHcaIn = mlx5_ifc_disable_hca_in_bits[0x80] {
+        embedded_cpu_function: bool = 0x40, 1;
         function_id: u16 = 0x50, 16;
     }
 
@@ -41,6 +43,7 @@ layouts! {
 
     QueryHcaCapIn = mlx5_ifc_query_hca_cap_in_bits[0x80] {
         other_function: bool = 0x40, 1;
+        function_id: u16 = 0x50, 16;
     }
 
     SetHcaCapIn = mlx5_ifc_set_hca_cap_in_bits[0x8080] {

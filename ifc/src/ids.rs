@@ -61,6 +61,8 @@ ids! {
     FlowGroupId,
     /// A flow counter.
     FlowCounterId,
+    /// A list of changes that a flow table's entry makes to a packet.
+    ModifyHeaderId,
 }
 
 impl Qpn {

@@ -30,6 +30,7 @@ layout_modules! {
     counters,
     device,
     entries,
+    eswitch,
     ethernet,
     flow,
     function,

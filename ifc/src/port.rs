@@ -1,7 +1,7 @@
 //! The vport and the port's registers.
 
-use crate::RegisterId;
 use crate::layout::layouts;
+use crate::{AdminState, RegisterId, VportNumber};
 
 layouts! {
     MacAddressLayout = mlx5_ifc_mac_address_layout_bits[0x40] {
@@ -29,7 +29,7 @@ layouts! {
 
     QueryNicVportContextIn = mlx5_ifc_query_nic_vport_context_in_bits[0x80] {
         other_vport: bool = 0x40, 1;
-        vport_number: u16 = 0x50, 16;
+        vport_number: VportNumber = 0x50, 16;
         allowed_list_type: u8 = 0x65, 3;
     }
 
@@ -49,18 +49,18 @@ layouts! {
 
     ModifyNicVportContextIn = mlx5_ifc_modify_nic_vport_context_in_bits[0x1000] {
         other_vport: bool = 0x40, 1;
-        vport_number: u16 = 0x50, 16;
+        vport_number: VportNumber = 0x50, 16;
         field_select: ModifyNicVportFieldSelect = 0x60, 32;
         nic_vport_context: NicVportContext = 0x800, 0x800;
     }
 
     QueryVportStateIn = mlx5_ifc_query_vport_state_in_bits[0x80] {
         other_vport: bool = 0x40, 1;
-        vport_number: u16 = 0x50, 16;
+        vport_number: VportNumber = 0x50, 16;
     }
 
     QueryVportStateOut = mlx5_ifc_query_vport_state_out_bits[0x80] {
-        admin_state: u8 = 0x78, 4;
+        admin_state: AdminState = 0x78, 4;
         state: u8 = 0x7c, 4;
     }
 
@@ -138,7 +138,7 @@ layouts! {
     QueryHcaVportPkeyIn = mlx5_ifc_query_hca_vport_pkey_in_bits[0x80] {
         other_vport: bool = 0x40, 1;
         port_num: u8 = 0x4c, 4;
-        vport_number: u16 = 0x50, 16;
+        vport_number: VportNumber = 0x50, 16;
         pkey_index: u16 = 0x70, 16;
     }
 

@@ -6,6 +6,7 @@ pub const CONFIG_SIZE: usize = 4096;
 const COMMAND: usize = 0x04;
 const BUS_MASTER: u8 = 1 << 2;
 const BAR0: usize = 0x10;
+const BAR2: usize = 0x18;
 
 // The capabilities lie where a ConnectX-6 Dx has them. VPD, SR-IOV and those that serve only link
 // training are left out, as are the expansion ROM and the interrupt pin.
@@ -39,8 +40,10 @@ pub struct Identity {
     pub revision: u8,
     /// Class, subclass and programming interface.
     pub class: u32,
-    /// The bytes of the only BAR, which is 64-bit and prefetchable. A power of two.
+    /// The bytes of the first BAR, which is 64-bit and prefetchable. A power of two.
     pub bar0_size: u64,
+    /// The same for a second BAR.
+    pub bar2_size: Option<u64>,
     /// From 1 to 64.
     pub msix_vectors: u16,
     /// Where BAR0 holds the MSI-X table.
@@ -121,14 +124,16 @@ impl ConfigSpace {
         const HAS_CAPABILITIES: u16 = 1 << 4;
         const PREFETCHABLE_64_BIT: u32 = 0b1100;
         let id = self.identity;
-        let address_bits = !(id.bar0_size - 1);
         self.define(0x00, halves(id.vendor, id.device), 0);
         // Memory, bus master, parity response, SERR and INTx disable.
         self.define(COMMAND, halves(0, HAS_CAPABILITIES), 0x0546);
         self.define(0x08, id.class << 8 | u32::from(id.revision), 0);
         self.define(0x0c, 0, 0xff); // cache line size
-        self.define(BAR0, PREFETCHABLE_64_BIT, address_bits as u32 & !0xf);
-        self.define(BAR0 + 4, 0, (address_bits >> 32) as u32);
+        for (bar, size) in [(BAR0, Some(id.bar0_size)), (BAR2, id.bar2_size)] {
+            let Some(address_bits) = size.map(|size| !(size - 1)) else { continue };
+            self.define(bar, PREFETCHABLE_64_BIT, address_bits as u32 & !0xf);
+            self.define(bar + 4, 0, (address_bits >> 32) as u32);
+        }
         self.define(0x2c, halves(id.subsystem_vendor, id.subsystem), 0);
         self.define(0x34, EXPRESS as u32, 0);
         self.define(0x3c, 0, 0xff); // interrupt line
@@ -202,6 +207,7 @@ pub(crate) mod tests {
         revision: 0,
         class: 0x02_0000,
         bar0_size: 32 << 20,
+        bar2_size: None,
         msix_vectors: 64,
         msix_table: 0x2000,
         msix_pba: 0x3000,

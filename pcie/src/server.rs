@@ -15,6 +15,7 @@ use crate::{CONFIG_SIZE, DmaAddress, GuestMemory, Identity, MapError, PrivateSoc
 pub enum Space {
     Config,
     Bar0,
+    Bar2,
 }
 
 /// The device has stopped for good.
@@ -95,6 +96,7 @@ fn irqs(identity: &Identity) -> Vec<IrqInfo> {
 fn space(identity: &Identity, region: u32) -> Option<(Space, u64)> {
     match region {
         VFIO_PCI_BAR0_REGION_INDEX => Some((Space::Bar0, identity.bar0_size)),
+        VFIO_PCI_BAR2_REGION_INDEX => Some((Space::Bar2, identity.bar2_size?)),
         VFIO_PCI_CONFIG_REGION_INDEX => Some((Space::Config, CONFIG_SIZE as u64)),
         _ => None,
     }

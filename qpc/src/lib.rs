@@ -29,7 +29,7 @@ use cxemu_ifc::{Cqn, Pdn, Qpn, Rqtn, Srqn, Tirc, Tirn, Tisc, Tisn};
 use cxemu_net::wire::Encoder;
 use cxemu_net::{Mac, Port, Time};
 use cxemu_pcie::GuestMemory;
-use cxemu_steering::Steering;
+use cxemu_steering::{Steering, VportAddress};
 
 pub use addresses::{Addresses, Gid};
 pub use burst::{Burst, Outgoing};
@@ -56,6 +56,9 @@ pub struct DataPath {
     pub now: Time,
     /// The function's own Ethernet address.
     pub mac: Mac,
+    pub vport: VportAddress,
+    /// Whether its tables see the metadata that the e-switch gave a packet.
+    pub takes_metadata: bool,
     pub port: Port,
     pub counters: Counters,
     pub congestion: congestion::Parameters,
@@ -84,6 +87,7 @@ impl DataPath {
     /// A function with no objects.
     pub fn new(
         mac: Mac,
+        vport: VportAddress,
         port: Port,
         counters: Counters,
         congestion: congestion::Parameters,
@@ -92,6 +96,8 @@ impl DataPath {
             memory: GuestMemory::default(),
             now: Time::default(),
             mac,
+            vport,
+            takes_metadata: false,
             port,
             counters,
             congestion,

@@ -1,9 +1,9 @@
 //! Between the queues and the wire: steering, loopback, and the choice of a QP.
 
 use cxemu_counters::Counter;
-use cxemu_ifc::{FlowTableType, Qpn};
-use cxemu_net::{Packet, Time, Train, Transport};
-use cxemu_steering::{Source, Verdict};
+use cxemu_ifc::{FlowTableType, Qpn, VportNumber};
+use cxemu_net::{Mac, Packet, Time, Train, Transport};
+use cxemu_steering::{Source, Verdict, VportAddress};
 
 use crate::{DataPath, Outgoing, Queue, QueueKind, RocePort};
 
@@ -12,7 +12,7 @@ use crate::{DataPath, Outgoing, Queue, QueueKind, RocePort};
 pub struct Egress {
     /// Back into the function that sent it.
     pub loopback: bool,
-    /// Out of the port.
+    /// Out of the function: to its e-switch, or else to its port.
     pub wire: bool,
 }
 
@@ -22,6 +22,8 @@ pub enum Origin {
     Wire,
     /// From this queue of the same function.
     Loopback(Qpn),
+    /// From a vport of an e-switch, which may be the uplink.
+    Eswitch(Source),
 }
 
 impl DataPath {
@@ -36,13 +38,13 @@ impl DataPath {
             Packet::Roce(_) => FlowTableType::RDMA_TX,
             Packet::Frame(_) => FlowTableType::NIC_TX,
         };
-        let from = Source { queue: source, vhca_port: port.number() };
+        let from =
+            Source { queue: source, vhca_port: port.number(), vport: self.vport, metadata: 0 };
         if let Verdict::Drop = self.steering.steer(table, packet, from, &mut self.counters) {
             return Egress::default();
         }
         let to = packet.destination();
-        let local = !to.is_group()
-            && (to == self.mac && port == RocePort::First || self.addresses.has_mac(port, to));
+        let local = !to.is_group() && self.has_mac(port, to);
         let loopback = match packet {
             Packet::Roce(train) => {
                 local || (to.is_group() && self.addresses.accepts(port, &train.header.route))
@@ -52,17 +54,35 @@ impl DataPath {
         Egress { loopback, wire: !(local && loopback) }
     }
 
+    /// Whether `mac` is the function's own address on `port`, or that of one of its GIDs there.
+    #[inline]
+    pub fn has_mac(&self, port: RocePort, mac: Mac) -> bool {
+        mac == self.mac && port == RocePort::First || self.addresses.has_mac(port, mac)
+    }
+
+    /// What the receive tables know of a packet's origin.
+    #[inline]
+    pub(crate) fn source(&self, origin: Origin, port: RocePort) -> Source {
+        let (vport, metadata) = match origin {
+            Origin::Wire => (VportAddress { number: VportNumber::UPLINK, ..self.vport }, 0),
+            Origin::Loopback(_) => (self.vport, 0),
+            Origin::Eswitch(source) if self.takes_metadata => (source.vport, source.metadata),
+            Origin::Eswitch(source) => (source.vport, 0),
+        };
+        Source { queue: Qpn(0), vhca_port: port.number(), vport, metadata }
+    }
+
     /// Steers and delivers a packet that the function takes on `port`.
     #[inline]
     pub fn receive(&mut self, now: Time, packet: Packet<'_>, origin: Origin, port: RocePort) {
         self.now = now;
         let train = match &packet {
-            Packet::Frame(frame) => return self.receive_frame(frame, origin),
+            Packet::Frame(_) => return self.receive_ethernet(now, &packet, origin),
             Packet::Roce(train) => train,
         };
-        let from = Source { queue: Qpn(0), vhca_port: port.number() };
+        let from = self.source(origin, port);
         match self.steering.steer(FlowTableType::RDMA_RX, &packet, from, &mut self.counters) {
-            Verdict::Drop => {}
+            Verdict::Drop | Verdict::Switch(_) => {}
             Verdict::Forward { tirs, flow_tag } => {
                 self.receive_as_frames(&packet, origin, &tirs, flow_tag);
             }

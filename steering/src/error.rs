@@ -20,6 +20,10 @@ pub enum Error {
     NoEntry,
     #[error("no flow counter has this id")]
     NoCounter,
+    #[error("no marking has this id")]
+    NoMarking,
+    #[error("an entry applies the marking")]
+    MarkingInUse,
     #[error("an entry or another table leads to the table, or it still has groups")]
     TableInUse,
     #[error("the group still has entries")]
@@ -42,7 +46,9 @@ pub enum Error {
     UnsupportedField,
     #[error("the value has bits outside the group's mask")]
     ValueOutsideMask,
-    #[error("an entry must do exactly one of allow, drop and forward, and may also count")]
+    #[error(
+        "an entry must do exactly one of allow, drop and forward, and may also count, or mark in an ingress ACL"
+    )]
     Actions,
     #[error("the destinations do not suit the actions or the type of table")]
     Destinations,

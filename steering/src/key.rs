@@ -9,39 +9,29 @@ use etherparse::{
 };
 use zerocopy::{Immutable, IntoBytes};
 
+use crate::Source;
+
 /// The 32-bit words in a [`Key`].
 pub(crate) const WORDS: usize = size_of::<Key>() / 4;
 
-/// The first two sections of the match parameters. A field that a packet lacks is zero.
+/// The first two sections of the match parameters, and the metadata. A field that a packet lacks is zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoBytes, Immutable)]
 #[repr(C, align(4))]
 pub(crate) struct Key {
     outer: FteMatchSetLyr24,
     misc: FteMatchSetMisc,
-}
-
-/// Where a packet enters the tables.
-#[derive(Clone, Copy, Debug)]
-pub struct Source {
-    /// The queue that sends the packet, or zero on receive.
-    pub queue: Qpn,
-    /// The port of the RDMA device, from 1.
-    pub vhca_port: u8,
-}
-
-impl From<Qpn> for Source {
-    #[inline]
-    fn from(queue: Qpn) -> Self {
-        Self { queue, vhca_port: 1 }
-    }
+    pub metadata: u32,
 }
 
 impl Key {
     /// Fills an empty key with the fields of a packet.
     #[inline(always)]
-    pub(crate) fn fill(&mut self, packet: &Packet, source: Source) {
+    pub(crate) fn fill(&mut self, packet: &Packet, source: &Source) {
         self.misc.set_source_sqn(source.queue);
         self.misc.set_source_vhca_port(source.vhca_port);
+        self.misc.set_source_port(source.vport.number);
+        self.misc.set_source_eswitch_owner_vhca_id(source.vport.eswitch);
+        self.metadata = source.metadata;
         self.set_macs(packet.source(), packet.destination());
         match packet {
             Packet::Roce(train) => self.set_roce(&train.header),
@@ -54,6 +44,7 @@ impl Key {
         FteMatchParam::default()
             .with_outer_headers(Layout::all_declared())
             .with_misc_parameters(Layout::all_declared())
+            .with_misc_parameters_2(Layout::all_declared())
     }
 
     /// The key as words, in the host's byte order.
@@ -180,6 +171,10 @@ impl Key {
 
 impl From<&FteMatchParam> for Key {
     fn from(parameters: &FteMatchParam) -> Self {
-        Self { outer: parameters.outer_headers(), misc: parameters.misc_parameters() }
+        Self {
+            outer: parameters.outer_headers(),
+            misc: parameters.misc_parameters(),
+            metadata: parameters.misc_parameters_2().metadata_reg_c_0(),
+        }
     }
 }

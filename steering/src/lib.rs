@@ -11,13 +11,14 @@ mod key;
 mod references;
 mod rule;
 mod rule_pool;
+mod source;
 mod table;
 mod tables;
 mod walk;
 
 pub use error::{Error, Result};
-pub use key::Source;
 pub use rule::{Rule, Target};
+pub use source::{Marking, Source, VportAddress};
 pub use table::{Miss, Table, TableRef};
 pub use tables::Steering;
 pub use walk::Verdict;
@@ -36,4 +37,6 @@ pub mod limits {
     pub const LOG_DESTINATIONS: u8 = 6;
     /// Counters of an entry.
     pub const LOG_COUNTERS: u8 = 3;
+    /// Markings.
+    pub const LOG_MARKINGS: u8 = 12;
 }

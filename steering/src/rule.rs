@@ -1,16 +1,20 @@
 //! What an entry does with the packets that it matches.
 
-use cxemu_ifc::{EntryParts, FlowActions, FlowCounterId, FlowTableId, FlowTableType, Tirn};
+use cxemu_ifc::{
+    EntryParts, FlowActions, FlowCounterId, FlowTableId, FlowTableType, ModifyHeaderId, Tirn,
+};
 use smallvec::SmallVec;
 
-use crate::{Error, Result, limits};
+use crate::{Error, Result, VportAddress, limits};
 
 /// An object that an entry names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     Tir(Tirn),
     Table(FlowTableId),
+    Vport(VportAddress),
     Counter(FlowCounterId),
+    Marking(ModifyHeaderId),
 }
 
 /// What an entry does with the packets that it matches.
@@ -19,7 +23,7 @@ pub struct Rule {
     pub actions: FlowActions,
     /// What the receive CQE reports. Zero keeps the tag of an earlier table.
     pub flow_tag: u32,
-    /// Destinations and counters. The caller checks that the TIRs exist.
+    /// Destinations, counters and a marking. The caller checks that TIRs and vports exist.
     pub targets: SmallVec<[Target; 2]>,
 }
 
@@ -29,8 +33,20 @@ impl Rule {
         Self { actions, flow_tag: 0, targets: targets.into_iter().collect() }
     }
 
-    pub(crate) fn destinations(&self) -> impl Iterator<Item = Target> {
+    /// The targets that the tables keep count of.
+    pub(crate) fn references(&self) -> impl Iterator<Item = Target> {
         self.targets.iter().copied().filter(|target| !matches!(target, Target::Counter(_)))
+    }
+
+    pub(crate) fn destinations(&self) -> impl Iterator<Item = Target> {
+        self.references().filter(|target| !matches!(target, Target::Marking(_)))
+    }
+
+    pub(crate) fn markings(&self) -> impl Iterator<Item = ModifyHeaderId> {
+        self.targets.iter().filter_map(|target| match target {
+            Target::Marking(id) => Some(*id),
+            _ => None,
+        })
     }
 
     pub(crate) fn counters(&self) -> impl Iterator<Item = FlowCounterId> {
@@ -44,32 +60,44 @@ impl Rule {
     pub(crate) fn modified(&self, parts: EntryParts, new: &Self) -> Self {
         let from = |part| if parts.contains(part) { new } else { self };
         let counters = from(EntryParts::COUNTERS).counters().map(Target::Counter);
+        let markings = from(EntryParts::ACTIONS).markings().map(Target::Marking);
         Self {
             actions: from(EntryParts::ACTIONS).actions,
             flow_tag: from(EntryParts::FLOW_TAG).flow_tag,
-            targets: from(EntryParts::DESTINATIONS).destinations().chain(counters).collect(),
+            targets: from(EntryParts::DESTINATIONS)
+                .destinations()
+                .chain(counters)
+                .chain(markings)
+                .collect(),
         }
     }
 
     /// Checks that the rule makes sense in a table of type `kind`.
     pub(crate) fn check(&self, kind: FlowTableType) -> Result<()> {
-        let fate = self.actions.difference(FlowActions::COUNT);
-        if ![FlowActions::ALLOW, FlowActions::DROP, FlowActions::FORWARD].contains(&fate) {
+        let fate = self.actions.difference(FlowActions::COUNT | FlowActions::MODIFY_HEADER);
+        let marks = self.actions.contains(FlowActions::MODIFY_HEADER);
+        if ![FlowActions::ALLOW, FlowActions::DROP, FlowActions::FORWARD].contains(&fate)
+            || self.markings().count() != usize::from(marks)
+            || (marks && kind != FlowTableType::INGRESS_ACL)
+        {
             return Err(Error::Actions);
         }
-        let (mut tirs, mut tables, mut counters) = (0_usize, 0, 0_usize);
+        let (mut tirs, mut tables, mut vports, mut counters) = (0_usize, 0, 0, 0_usize);
         for target in &self.targets {
             match target {
                 Target::Tir(_) => tirs += 1,
                 Target::Table(_) => tables += 1,
+                Target::Vport(_) => vports += 1,
                 Target::Counter(_) => counters += 1,
+                Target::Marking(_) => {}
             }
         }
         // With one table at most, a walk never branches.
-        if (fate == FlowActions::FORWARD) != (tirs + tables > 0)
-            || tirs + tables > 1 << limits::LOG_DESTINATIONS
+        if (fate == FlowActions::FORWARD) != (tirs + tables + vports > 0)
+            || tirs + tables + vports > 1 << limits::LOG_DESTINATIONS
             || tables > 1
             || (tirs > 0 && kind != FlowTableType::NIC_RX)
+            || (vports > 0 && ![FlowTableType::FDB, FlowTableType::EGRESS_ACL].contains(&kind))
         {
             return Err(Error::Destinations);
         }

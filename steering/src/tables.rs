@@ -4,13 +4,17 @@ use std::mem;
 use std::ops::RangeInclusive;
 
 use cxemu_counters::FlowCounters;
-use cxemu_ifc::{EntryParts, FlowGroupId, FlowTableId, FlowTableType, FteMatchParam, Tirn};
+use cxemu_ifc::{
+    EntryParts, FlowGroupId, FlowTableId, FlowTableType, FteMatchParam, ModifyHeaderId, Tirn,
+    VportNumber,
+};
+use foldhash::HashMap;
 use slab::Slab;
 
 use crate::group::Group;
 use crate::references::References;
 use crate::rule_pool::{RuleId, RulePool};
-use crate::{Error, Miss, Result, Rule, Table, TableRef, Target, limits};
+use crate::{Error, Marking, Miss, Result, Rule, Table, TableRef, Target, limits};
 
 /// What each type of table has to itself.
 #[derive(Debug, Default)]
@@ -25,7 +29,10 @@ struct Domain {
 #[derive(Debug, Default)]
 pub struct Steering {
     tables: Slab<Table>,
-    domains: [Domain; 4],
+    domains: [Domain; 7],
+    /// Each vport has ACLs of its own.
+    acl_roots: HashMap<(FlowTableType, VportNumber), FlowTableId>,
+    pub(crate) markings: Slab<Marking>,
     pub(crate) rules: RulePool,
     references: References,
 }
@@ -37,6 +44,9 @@ fn domain_index(kind: FlowTableType) -> Result<usize> {
         FlowTableType::NIC_TX => Ok(1),
         FlowTableType::RDMA_RX => Ok(2),
         FlowTableType::RDMA_TX => Ok(3),
+        FlowTableType::FDB => Ok(4),
+        FlowTableType::INGRESS_ACL => Ok(5),
+        FlowTableType::EGRESS_ACL => Ok(6),
         _ => Err(Error::TableType),
     }
 }
@@ -85,6 +95,7 @@ impl Steering {
         }
         domain.root.take_if(|root| *root == table.id);
         domain.tables -= 1;
+        self.acl_roots.retain(|_, root| *root != table.id);
         let miss = self.tables.remove(table.id.0 as usize).miss;
         self.references.release(miss.target());
         Ok(())
@@ -92,11 +103,39 @@ impl Steering {
 
     /// Chooses the table at which traffic of type `kind` starts.
     pub fn set_root(&mut self, kind: FlowTableType, root: Option<FlowTableId>) -> Result<()> {
-        if let Some(id) = root {
-            self.table(TableRef { kind, id })?;
-        }
+        self.check_root(kind, root)?;
         self.domains[domain_index(kind)?].root = root;
         Ok(())
+    }
+
+    /// Chooses the table at which a vport's ACL of type `kind` starts. The caller checks that the
+    /// vport exists.
+    pub fn set_acl_root(
+        &mut self,
+        kind: FlowTableType,
+        vport: VportNumber,
+        root: Option<FlowTableId>,
+    ) -> Result<()> {
+        self.check_root(kind, root)?;
+        match root {
+            Some(id) => self.acl_roots.insert((kind, vport), id),
+            None => self.acl_roots.remove(&(kind, vport)),
+        };
+        Ok(())
+    }
+
+    /// Stores a marking, for entries to apply.
+    pub fn create_marking(&mut self, marking: Marking) -> Result<ModifyHeaderId> {
+        check_room(self.markings.len(), limits::LOG_MARKINGS)?;
+        Ok(ModifyHeaderId(self.markings.insert(marking) as u32))
+    }
+
+    /// Destroys a marking that no entry applies.
+    pub fn destroy_marking(&mut self, id: ModifyHeaderId) -> Result<()> {
+        if self.references.contains(Target::Marking(id)) {
+            return Err(Error::MarkingInUse);
+        }
+        self.markings.try_remove(id.0 as usize).map(drop).ok_or(Error::NoMarking)
     }
 
     /// Makes an empty group. Bit n of `sections` enables the nth 64 bytes of `mask`.
@@ -185,6 +224,22 @@ impl Steering {
         self.domains[domain_index(kind).ok()?].root
     }
 
+    /// The table at which a vport's ACL of type `kind` starts.
+    #[inline]
+    pub fn acl_root(&self, kind: FlowTableType, vport: VportNumber) -> Option<FlowTableId> {
+        self.acl_roots.get(&(kind, vport)).copied()
+    }
+
+    /// The vports whose ACL starts at this table.
+    pub fn guarded_by(&self, table: FlowTableId) -> impl Iterator<Item = VportNumber> {
+        self.acl_roots.iter().filter(move |(_, root)| **root == table).map(|((_, vport), _)| *vport)
+    }
+
+    /// Every marking, in the order of their ids.
+    pub fn markings(&self) -> impl Iterator<Item = (ModifyHeaderId, Marking)> {
+        self.markings.iter().map(|(slot, marking)| (ModifyHeaderId(slot as u32), *marking))
+    }
+
     /// Every table, in the order of their ids.
     pub fn tables(&self) -> impl Iterator<Item = (FlowTableId, &Table)> {
         self.tables.iter().map(|(slot, table)| (FlowTableId(slot as u32), table))
@@ -210,14 +265,14 @@ impl Steering {
     }
 
     fn hold(&mut self, rule: &Rule, counters: &mut FlowCounters) -> RuleId {
-        self.references.hold(rule.destinations());
+        self.references.hold(rule.references());
         rule.counters().for_each(|id| counters.hold(id));
         self.rules.hold(rule)
     }
 
     fn release(&mut self, rule: RuleId, counters: &mut FlowCounters) {
         let rule = self.rules.release(rule);
-        self.references.release(rule.destinations());
+        self.references.release(rule.references());
         rule.counters().for_each(|id| counters.release(id));
     }
 
@@ -227,7 +282,14 @@ impl Steering {
         if !rule.counters().all(|id| counters.contains(id)) {
             return Err(Error::NoCounter);
         }
+        if !rule.markings().all(|id| self.markings.contains(id.0 as usize)) {
+            return Err(Error::NoMarking);
+        }
         self.check_leads(table.kind, level, rule.destinations())
+    }
+
+    fn check_root(&self, kind: FlowTableType, root: Option<FlowTableId>) -> Result<()> {
+        root.map_or(Ok(()), |id| self.table(TableRef { kind, id }).map(drop))
     }
 
     fn check_miss(&self, kind: FlowTableType, level: u8, miss: Miss) -> Result<()> {

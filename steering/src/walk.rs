@@ -1,12 +1,12 @@
 //! A packet's way through the tables.
 
 use cxemu_counters::{Counter, Counters};
-use cxemu_ifc::{FlowActions, FlowTableId, FlowTableType, Tirn};
+use cxemu_ifc::{FlowActions, FlowTableId, FlowTableType, Tirn, VportNumber};
 use cxemu_net::Packet;
 use smallvec::SmallVec;
 
-use crate::key::{Key, Source};
-use crate::{Miss, Steering, Target};
+use crate::key::Key;
+use crate::{Miss, Source, Steering, Target, VportAddress};
 
 /// What the tables decide for a packet.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub enum Verdict {
         tirs: SmallVec<[Tirn; 4]>,
         flow_tag: u32,
     },
+    /// Each of these vports gets a copy.
+    Switch(SmallVec<[VportAddress; 4]>),
 }
 
 /// The bytes that a flow counter counts for each frame. As in the vport counters, only received
@@ -41,7 +43,23 @@ impl Steering {
         counters: &mut Counters,
     ) -> Verdict {
         match self.root(kind) {
-            Some(root) => self.walk(root, packet, source.into(), counters),
+            Some(root) => self.walk(root, packet, &mut source.into(), counters),
+            None => Verdict::Miss,
+        }
+    }
+
+    /// Walks a vport's ACL of type `kind`, which may change the metadata of `source`.
+    #[inline]
+    pub fn filter(
+        &self,
+        kind: FlowTableType,
+        vport: VportNumber,
+        packet: &Packet,
+        source: &mut Source,
+        counters: &mut Counters,
+    ) -> Verdict {
+        match self.acl_root(kind, vport) {
+            Some(root) => self.walk(root, packet, source, counters),
             None => Verdict::Miss,
         }
     }
@@ -50,12 +68,12 @@ impl Steering {
         &self,
         root: FlowTableId,
         packet: &Packet,
-        source: Source,
+        source: &mut Source,
         counters: &mut Counters,
     ) -> Verdict {
         let mut key = Key::default();
         key.fill(packet, source);
-        let (mut tirs, mut flow_tag) = (SmallVec::new(), 0);
+        let (mut tirs, mut vports, mut flow_tag) = (SmallVec::new(), SmallVec::new(), 0);
         let (mut verdict, mut left_rdma) = (Verdict::Miss, false);
         let mut next = Some(root);
         while let Some(table) = next.take().and_then(|id| self.get(id)) {
@@ -75,6 +93,11 @@ impl Steering {
                 match target {
                     Target::Tir(tir) => tirs.push(tir),
                     Target::Table(id) => next = Some(id),
+                    Target::Vport(vport) => vports.push(vport),
+                    Target::Marking(id) => {
+                        source.metadata = self.markings[id.0 as usize].apply(source.metadata);
+                        key.metadata = source.metadata;
+                    }
                     Target::Counter(id) => {
                         let frames = u64::from(packet.count());
                         counters.flows.add(id, frames, frames * counted_len(table.kind, packet));
@@ -92,6 +115,9 @@ impl Steering {
         }
         if !tirs.is_empty() {
             return Verdict::Forward { tirs, flow_tag };
+        }
+        if !vports.is_empty() {
+            return Verdict::Switch(vports);
         }
         if left_rdma && verdict != Verdict::Drop {
             counters.add(Counter::RxSteerMissedPackets, packet.count().into());

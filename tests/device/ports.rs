@@ -83,7 +83,8 @@ fn what_a_card_lacks_is_refused_by_name() -> Result<()> {
         (None, Some(1), "no function 1"),
         (Some(1), Some(0), "not both"),
     ] {
-        let refused = emulator.control(Request::Objects { at: Target { card: 0, port, function } });
+        let refused =
+            emulator.control(Request::Objects { at: Target { port, function, ..Target::card(0) } });
         assert!(refused.unwrap_err().to_string().contains(message), "{message}");
     }
     let refused = emulator.add_fault("cmd function=1 do=hang").unwrap_err();

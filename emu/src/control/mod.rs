@@ -30,12 +30,14 @@ const OBJECT_KINDS: &[&str] = &[
     "flow_counter",
     "flow_table",
     "mkey",
+    "modify_header",
     "multicast_group",
     "pd",
     "q_counter",
     "qp",
     "rq",
     "rqt",
+    "sf",
     "sq",
     "srq",
     "tir",
@@ -115,7 +117,8 @@ impl Emulator {
             }
             Request::Ports {} => json!(self.ports()),
             Request::Link { at, up } => {
-                self.target(at)?.set_cable(up);
+                let port = self.target(at)?.port();
+                self.target(Target::port(at.card, port + 1))?.set_cable(up);
                 Value::Null
             }
         })

@@ -59,7 +59,7 @@ fn summary(packet: Packet) -> (u32, u32) {
 
 fn hop(direction: Direction) -> Hop {
     let site = PacketSite { function: FunctionId::card(0), direction };
-    Hop { site, sender: SENDER, loopback: false, port: Some(0) }
+    Hop { site, sender: SENDER, loopback: false, port: Some(0), crossing: Crossing::default() }
 }
 
 fn pass(stations: &mut Stations, direction: Direction, packet: Packet) -> Vec<(u32, u32)> {

@@ -3,10 +3,10 @@
 use cxemu_counters::{FlowCounterError, Reply, SetError};
 use cxemu_ifc::*;
 
-use crate::Function;
 use crate::capabilities::{FLOW_COUNTER_BULK_UNIT, LOG_FLOW_COUNTER_BULK};
 use crate::error::{CommandError, Result, require};
 use crate::request::{Request, WithTail};
+use crate::{Caller, Function};
 
 impl From<SetError> for CommandError {
     fn from(error: SetError) -> Self {
@@ -38,12 +38,17 @@ pub(super) fn alloc_set(
 }
 
 pub(super) fn query_set(
-    function: &mut Function,
+    caller: &mut Caller,
     request: Request<QueryQCounterIn>,
 ) -> Result<QueryQCounterOut> {
-    require(!request.other_vport(), CommandError::NO_SUCH_PORT)?;
-    require(!request.aggregate(), CommandError::UNSUPPORTED)?;
+    let represents = caller.managed().is_some_and(|eswitch| eswitch.representor_counters);
+    require(!request.other_vport() || represents, CommandError::NO_SUCH_PORT)?;
+    let function = caller.subject(request.other_vport(), request.vport_number())?;
     let counters = &mut function.path.counters;
+    if request.aggregate() {
+        require(represents && !request.clear(), CommandError::UNSUPPORTED)?;
+        return Ok(counters.report_all_sets());
+    }
     let set = counters.sets.reference_for(request.counter_set_id(), request.uid)?;
     let out = counters.report_set(set);
     if request.clear() {
@@ -67,18 +72,18 @@ fn report<O: Layout>(function: &mut Function, reply: Reply, clear: bool) -> O {
 }
 
 pub(super) fn query_vport(
-    function: &mut Function,
+    caller: &mut Caller,
     request: Request<QueryVportCounterIn>,
 ) -> Result<QueryVportCounterOut> {
-    require(!request.other_vport(), CommandError::NO_SUCH_PORT)?;
+    let function = caller.subject(request.other_vport(), request.vport_number())?;
     Ok(report(function, Reply::Vport, request.clear()))
 }
 
 pub(super) fn query_vnic(
-    function: &mut Function,
+    caller: &mut Caller,
     request: Request<QueryVnicEnvIn>,
 ) -> Result<QueryVnicEnvOut> {
-    require(!request.other_vport(), CommandError::NO_SUCH_PORT)?;
+    let function = caller.subject(request.other_vport(), request.vport_number())?;
     Ok(report(function, Reply::VnicEnv, false))
 }
 
@@ -143,19 +148,17 @@ mod tests {
     use cxemu_net::Time;
 
     use super::*;
-    use crate::CardSettings;
+    use crate::{Card, CardSettings};
 
-    fn function() -> Function {
-        Function::new(
-            CardSettings {
-                index: 0,
-                ports: crate::Ports::One,
-                q_counter_sets: 1,
-                line_rate_mbps: 200_000,
-                pause: Default::default(),
-            },
-            0,
-        )
+    fn card() -> Card {
+        Card::new(&CardSettings {
+            index: 0,
+            ports: crate::Ports::One,
+            q_counter_sets: 1,
+            line_rate_mbps: 200_000,
+            pause: Default::default(),
+            eswitch: None,
+        })
     }
 
     fn request<I>(input: I) -> Request<'static, I> {
@@ -168,7 +171,8 @@ mod tests {
 
     #[test]
     fn a_set_is_read_cleared_and_freed() {
-        let function = &mut function();
+        let mut card = card();
+        let function = &mut card.caller(0);
         let id = alloc_set(function, request(Default::default())).unwrap().counter_set_id();
         let refused = alloc_set(function, request(Default::default()));
         assert_eq!(status(refused), Some(Status::LIMITS_EXCEEDED));
@@ -188,7 +192,8 @@ mod tests {
 
     #[test]
     fn a_bulk_query_spans_ids_that_are_not_allocated() {
-        let function = &mut function();
+        let mut card = card();
+        let function = &mut card.caller(0);
         let id = alloc_flow(function, request(Default::default())).unwrap().flow_counter_id();
         function.path.counters.flows.add(id, 2, 0x100);
         let query = QueryFlowCounterIn::default().with_num_of_counters(4).with_clear(true);
@@ -200,7 +205,8 @@ mod tests {
 
     #[test]
     fn bad_flow_counter_commands_are_refused() {
-        let function = &mut function();
+        let mut card = card();
+        let function = &mut card.caller(0);
         for (log_len, units) in [(0, 3), (16, 0), (31, 0), (1, 1)] {
             let input = AllocFlowCounterIn::default()
                 .with_flow_counter_bulk_log_size(log_len)

@@ -1,7 +1,7 @@
 //! Flow tables, their groups and their entries.
 
 use cxemu_ifc::*;
-use cxemu_steering::{Error, Miss, Rule, TableRef, Target, limits};
+use cxemu_steering::{Error, Miss, Rule, TableRef, Target, VportAddress, limits};
 
 use crate::Function;
 use crate::error::{CommandError, Result, require};
@@ -35,21 +35,22 @@ impl From<Error> for CommandError {
             Error::Counters => bad_parameter(0xce_0936),
             Error::TableType | Error::MissAction => Self::UNSUPPORTED,
             Error::TableSize | Error::IndexOutsideGroup => Self::OUT_OF_RANGE,
-            Error::NoTable | Error::NoGroup | Error::NoEntry => Self::NO_SUCH_OBJECT,
+            Error::NoTable | Error::NoGroup | Error::NoEntry | Error::NoMarking => {
+                Self::NO_SUCH_OBJECT
+            }
             Error::NoNextTable | Error::NoCounter => Self::BAD_REFERENCE,
-            Error::TableInUse | Error::GroupInUse => Self::IN_USE,
+            Error::TableInUse | Error::GroupInUse | Error::MarkingInUse => Self::IN_USE,
             Error::EntryExists => Self::WRONG_STATE,
             Error::Full => Self::EXHAUSTED,
         }
     }
 }
 
-/// The flow table block of `QUERY_HCA_CAP`.
-pub(crate) fn capabilities() -> FlowTableNicCap {
-    // Each field that these layouts declare can be matched under any mask.
+/// What every type of table can do.
+pub(crate) fn table_properties() -> FlowTablePropLayout {
+    // Each field that this layout declares can be matched under any mask.
     let fields = FlowTableFieldsSupported::all_declared();
-    let more_fields = FlowTableFieldsSupported2::default().with_bth_opcode(true);
-    let properties = FlowTablePropLayout::default()
+    FlowTablePropLayout::default()
         .with_ft_support(true)
         .with_flow_counter(true)
         .with_flow_modify_en(true)
@@ -62,7 +63,13 @@ pub(crate) fn capabilities() -> FlowTableNicCap {
         .with_log_max_flow(limits::LOG_ENTRIES)
         .with_log_max_flow_counter(limits::LOG_COUNTERS)
         .with_ft_field_support(fields)
-        .with_ft_field_bitmask_support(fields);
+        .with_ft_field_bitmask_support(fields)
+}
+
+/// The flow table block of `QUERY_HCA_CAP`.
+pub(crate) fn capabilities() -> FlowTableNicCap {
+    let more_fields = FlowTableFieldsSupported2::default().with_bth_opcode(true);
+    let properties = table_properties();
     // Only NIC RX has TIRs, and so more than one destination.
     let receive = properties.with_log_max_destination(limits::LOG_DESTINATIONS);
     // Without this, Linux 6.12 makes no RDMA RX tables, and so no receive counters.
@@ -77,11 +84,34 @@ pub(crate) fn capabilities() -> FlowTableNicCap {
         .with_ft_field_support_2_nic_transmit_rdma(more_fields)
 }
 
-/// The table that a request names, which must be the function's own.
-macro_rules! own_table {
-    ($request:ident) => {
-        require(!$request.other_vport(), CommandError::NO_SUCH_PORT)
-            .map(|()| TableRef { kind: $request.table_type(), id: $request.table_id() })
+/// Checks that the function may have tables of type `kind` for this vport. Gives the vport if the
+/// tables are its ACL.
+fn scope(
+    function: &Function,
+    kind: FlowTableType,
+    other_vport: Option<VportNumber>,
+) -> Result<Option<VportNumber>> {
+    let is_acl = [FlowTableType::INGRESS_ACL, FlowTableType::EGRESS_ACL].contains(&kind);
+    let of_eswitch = is_acl || kind == FlowTableType::FDB;
+    require(!of_eswitch || function.managed().is_some(), CommandError::UNSUPPORTED)?;
+    require(is_acl || other_vport.is_none(), CommandError::NO_SUCH_PORT)?;
+    other_vport.map_or(Ok(()), |vport| function.check_vport(vport))?;
+    Ok(is_acl.then(|| other_vport.unwrap_or(function.path.vport.number)))
+}
+
+/// [`scope`] for a request.
+macro_rules! scope {
+    ($function:ident, $request:ident) => {{
+        let other_vport = $request.other_vport().then(|| $request.vport_number());
+        scope($function, $request.table_type(), other_vport)
+    }};
+}
+
+/// The table that a request names.
+macro_rules! table {
+    ($function:ident, $request:ident) => {
+        scope!($function, $request)
+            .map(|_| TableRef { kind: $request.table_type(), id: $request.table_id() })
     };
 }
 
@@ -107,9 +137,11 @@ pub(super) fn create_table(
     function: &mut Function,
     request: Request<CreateFlowTableIn>,
 ) -> Result<CreateFlowTableOut> {
-    require(!request.other_vport(), CommandError::NO_SUCH_PORT)?;
+    scope!(function, request)?;
     let context = request.flow_table_context();
-    let rewrites = context.reformat_en() || context.decap_en();
+    // The driver's bridge asks this of all its FDB tables. An entry that reformats is refused.
+    let reformats = context.reformat_en() && request.table_type() != FlowTableType::FDB;
+    let rewrites = reformats || context.decap_en();
     require(
         !(rewrites || context.sw_owner() || context.termination_table()),
         CommandError::UNSUPPORTED,
@@ -133,7 +165,8 @@ pub(super) fn modify_table(
         SELECT_LAG_NEXT => read_lag_next(function, &request.flow_table_context())?,
         _ => return Err(CommandError::UNSUPPORTED),
     };
-    function.path.steering.set_miss(own_table!(request)?, miss)?;
+    let table = table!(function, request)?;
+    function.path.steering.set_miss(table, miss)?;
     Ok(ReplyHeader::default())
 }
 
@@ -141,7 +174,8 @@ pub(super) fn destroy_table(
     function: &mut Function,
     request: Request<DestroyFlowTableIn>,
 ) -> Result<ReplyHeader> {
-    function.path.steering.destroy_table(own_table!(request)?)?;
+    let table = table!(function, request)?;
+    function.path.steering.destroy_table(table)?;
     Ok(ReplyHeader::default())
 }
 
@@ -151,9 +185,12 @@ pub(super) fn set_root(
 ) -> Result<ReplyHeader> {
     // Only IP over InfiniBand has underlay QPs.
     require(request.underlay_qpn() == Qpn(0), CommandError::UNSUPPORTED)?;
-    let table = own_table!(request)?;
+    let table = table!(function, request)?;
     let root = (request.op_mod != DISCONNECT).then_some(table.id);
-    function.path.steering.set_root(table.kind, root)?;
+    match scope!(function, request)? {
+        Some(vport) => function.path.steering.set_acl_root(table.kind, vport, root)?,
+        None => function.path.steering.set_root(table.kind, root)?,
+    }
     Ok(ReplyHeader::default())
 }
 
@@ -162,8 +199,9 @@ pub(super) fn create_group(
     request: Request<CreateFlowGroupIn>,
 ) -> Result<CreateFlowGroupOut> {
     require(request.group_type() == 0, CommandError::UNSUPPORTED)?;
+    let table = table!(function, request)?;
     let group = function.path.steering.create_group(
-        own_table!(request)?,
+        table,
         request.start_flow_index()..=request.end_flow_index(),
         request.match_criteria_enable(),
         &request.match_criteria(),
@@ -175,8 +213,19 @@ pub(super) fn destroy_group(
     function: &mut Function,
     request: Request<DestroyFlowGroupIn>,
 ) -> Result<ReplyHeader> {
-    function.path.steering.destroy_group(own_table!(request)?, request.group_id())?;
+    let table = table!(function, request)?;
+    function.path.steering.destroy_group(table, request.group_id())?;
     Ok(ReplyHeader::default())
+}
+
+/// The vport that a destination names, which must be on the function's own e-switch.
+fn read_vport(function: &Function, destination: DestFormatStruct) -> Result<VportAddress> {
+    let eswitch = function.path.vport.eswitch;
+    let foreign = destination.destination_eswitch_owner_vhca_id_valid()
+        && destination.destination_eswitch_owner_vhca_id() != eswitch;
+    let number = u16::try_from(destination.destination_id()).ok().filter(|_| !foreign);
+    let number = VportNumber(number.ok_or(CommandError::NO_SUCH_PORT)?);
+    function.check_vport(number).map(|()| VportAddress { eswitch, number })
 }
 
 /// The rule of `context`, whose destinations and then counters are in `lists`.
@@ -189,6 +238,7 @@ fn read_rule(function: &Function, context: &FlowContext, lists: &[u8]) -> Result
         let destination = DestFormatStruct::from_prefix(next_item()?);
         let id = destination.destination_id();
         rule.targets.push(match destination.destination_type() {
+            DestinationType::VPORT => Target::Vport(read_vport(function, destination)?),
             DestinationType::FLOW_TABLE => Target::Table(FlowTableId(id)),
             DestinationType::TIR if function.path.has_tir(Tirn(id)) => Target::Tir(Tirn(id)),
             DestinationType::TIR => return Err(CommandError::BAD_REFERENCE),
@@ -198,6 +248,9 @@ fn read_rule(function: &Function, context: &FlowContext, lists: &[u8]) -> Result
     for _ in 0..context.flow_counter_list_size() {
         let counter = FlowCounterList::from_prefix(next_item()?);
         rule.targets.push(Target::Counter(counter.flow_counter_id()));
+    }
+    if rule.actions.contains(FlowActions::MODIFY_HEADER) {
+        rule.targets.push(Target::Marking(context.modify_header_id()));
     }
     Ok(rule)
 }
@@ -211,7 +264,7 @@ pub(super) fn set_entry(
         !request.ignore_flow_level() && !context.extended_destination(),
         CommandError::UNSUPPORTED,
     )?;
-    let (table, index) = (own_table!(request)?, request.flow_index());
+    let (table, index) = (table!(function, request)?, request.flow_index());
     let rule = read_rule(function, &context, request.tail)?;
     let (steering, counters) = (&mut function.path.steering, &mut function.path.counters.flows);
     if request.op_mod == MODIFY {
@@ -229,7 +282,8 @@ pub(super) fn delete_entry(
     function: &mut Function,
     request: Request<DeleteFteIn>,
 ) -> Result<ReplyHeader> {
+    let table = table!(function, request)?;
     let (steering, counters) = (&mut function.path.steering, &mut function.path.counters.flows);
-    steering.delete_entry(own_table!(request)?, request.flow_index(), counters)?;
+    steering.delete_entry(table, request.flow_index(), counters)?;
     Ok(ReplyHeader::default())
 }

@@ -2,11 +2,12 @@
 
 use cxemu_ifc::*;
 
-use crate::Function;
+use super::eswitch;
 use crate::error::{CommandError, Result, require};
 use crate::function::Phase;
 use crate::identity::{BOARD_ID, IEEE_VENDOR};
 use crate::request::{Request, WithTail};
+use crate::{Caller, Function};
 
 /// The version of the command set; version 0 has other SRQ commands.
 const ISSI: u16 = 1;
@@ -15,23 +16,28 @@ pub(super) fn nop(_: &mut Function, _: Request<CommandHeader>) -> Result<ReplyHe
     Ok(ReplyHeader::default())
 }
 
-pub(super) fn enable(
-    function: &mut Function,
-    request: Request<EnableHcaIn>,
-) -> Result<ReplyHeader> {
-    require(request.function_id() == 0, CommandError::NO_SUCH_PORT)?;
-    // After a fatal error the driver starts again without having destroyed anything.
-    function.end_session();
-    function.session.phase = Phase::Enabled;
+/// The function that a command names, unless that is the caller. To an embedded CPU's function,
+/// 0 is its host's PF unless the command says `embedded`.
+fn other(function: &Function, id: u16, embedded: bool) -> Option<VportNumber> {
+    (id != 0 || (function.is_embedded() && !embedded)).then_some(VportNumber(id))
+}
+
+pub(super) fn enable(caller: &mut Caller, request: Request<EnableHcaIn>) -> Result<ReplyHeader> {
+    if let Some(id) = other(caller, request.function_id(), request.embedded_cpu_function()) {
+        eswitch::enable_other(caller, id, true)?;
+    } else {
+        // After a fatal error the driver starts again without having destroyed anything.
+        caller.end_session();
+        caller.session.phase = Phase::Enabled;
+    }
     Ok(ReplyHeader::default())
 }
 
-pub(super) fn disable(
-    function: &mut Function,
-    request: Request<DisableHcaIn>,
-) -> Result<ReplyHeader> {
-    require(request.function_id() == 0, CommandError::NO_SUCH_PORT)?;
-    function.end_session();
+pub(super) fn disable(caller: &mut Caller, request: Request<DisableHcaIn>) -> Result<ReplyHeader> {
+    match other(caller, request.function_id(), request.embedded_cpu_function()) {
+        Some(id) => eswitch::enable_other(caller, id, false)?,
+        None => caller.end_session(),
+    }
     Ok(ReplyHeader::default())
 }
 
@@ -45,10 +51,11 @@ pub(super) fn set_issi(_: &mut Function, request: Request<SetIssiIn>) -> Result<
 }
 
 pub(super) fn query_capabilities(
-    function: &mut Function,
+    caller: &mut Caller,
     request: Request<QueryHcaCapIn>,
 ) -> Result<WithTail<ReplyHeader>> {
-    require(!request.other_function(), CommandError::NO_SUCH_PORT)?;
+    require(!request.other_function() || caller.managed().is_some(), CommandError::NO_SUCH_PORT)?;
+    let function = caller.subject(request.other_function(), VportNumber(request.function_id()))?;
     let (block, current) = (CapabilityType(request.op_mod >> 1), request.op_mod & 1 != 0);
     Ok(WithTail(ReplyHeader::default(), function.capabilities(block, current)?))
 }

@@ -5,7 +5,7 @@ use cxemu_ifc::*;
 use crate::error::{CommandError, Result, require};
 use crate::ports::{MASTER, MAX_PORTS};
 use crate::request::Request;
-use crate::{Card, Function, Ports};
+use crate::{Card, Function, Place, Ports};
 
 /// The `port_select_mode` in which each queue names a port.
 const QUEUE_AFFINITY: u8 = 0;
@@ -30,7 +30,7 @@ impl Card {
 
 fn slot(function: &mut Function) -> Result<&mut Option<Lag>> {
     require(function.settings.ports == Ports::Independent, CommandError::UNKNOWN_OPCODE)?;
-    require(function.index == MASTER, CommandError::NO_SUCH_PORT)?;
+    require(function.place == Place::physical(MASTER), CommandError::NO_SUCH_PORT)?;
     Ok(&mut function.session.lag)
 }
 

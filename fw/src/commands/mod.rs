@@ -6,6 +6,7 @@ mod counters;
 mod cq;
 mod domains;
 mod eq;
+mod eswitch;
 pub(crate) mod flow_tables;
 mod hca;
 mod interfaces;
@@ -15,6 +16,7 @@ mod pages;
 mod qp;
 mod rings;
 mod srq;
+mod sub_functions;
 mod vport;
 mod work_queues;
 
@@ -130,7 +132,19 @@ commands! {
         QUERY_NIC_VPORT_CONTEXT => vport::query,
         MODIFY_NIC_VPORT_CONTEXT => vport::modify,
         QUERY_HCA_VPORT_PKEY => vport::query_partition,
-        QUERY_VPORT_STATE => vport::query_state,
+        QUERY_VPORT_STATE / 1 => vport::query_state,
+
+        QUERY_ESW_FUNCTIONS => eswitch::query_functions,
+        MODIFY_VPORT_STATE / 1 => eswitch::modify_state,
+        QUERY_ESW_VPORT_CONTEXT => eswitch::query_context,
+        MODIFY_ESW_VPORT_CONTEXT => eswitch::modify_context,
+        ALLOC_MODIFY_HEADER_CONTEXT => eswitch::alloc_marking,
+        DEALLOC_MODIFY_HEADER_CONTEXT => eswitch::dealloc_marking,
+
+        ALLOC_SF => sub_functions::alloc,
+        DEALLOC_SF => sub_functions::dealloc,
+        QUERY_VHCA_STATE => sub_functions::query_state,
+        MODIFY_VHCA_STATE => sub_functions::modify_state,
 
         CREATE_LAG => lag::create,
         MODIFY_LAG => lag::modify,

@@ -167,6 +167,13 @@ impl Hca {
         self.readings::<QueryVportCounterOut>(&query)
     }
 
+    /// The sum of the Q counter sets behind a vport of the function's e-switch.
+    pub fn representor_counters(&self, vport: VportNumber) -> Result<Readings> {
+        let input = QueryQCounterIn::default().with_other_vport(true).with_vport_number(vport);
+        let query = Command::new(Opcode::QUERY_Q_COUNTER, input.with_aggregate(true));
+        self.readings::<QueryQCounterOut>(&query)
+    }
+
     /// The vport's discards, such as `vport_env.nic_receive_steering_discard`.
     pub fn vnic_counters(&self) -> Result<Readings> {
         self.readings::<QueryVnicEnvOut>(&Command::bare(Opcode::QUERY_VNIC_ENV))

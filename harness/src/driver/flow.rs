@@ -8,6 +8,7 @@ use super::{Command, FlowCounter, Hca, Result};
 
 const OUTER_HEADERS: u8 = 1;
 const MISC_PARAMETERS: u8 = 2;
+const MISC_PARAMETERS_2: u8 = 8;
 const MISS_TABLE: u16 = 1;
 const DISCONNECT_ROOT: u16 = 1;
 
@@ -20,6 +21,10 @@ pub enum FlowAction<'a> {
     Jump(&'a FlowTable),
     /// Hands the packet to a TIR.
     Deliver(Tirn),
+    /// Sends the packet to a vport of the e-switch.
+    Switch(VportNumber),
+    /// Allows the packet, with its metadata changed.
+    Mark(ModifyHeaderId),
 }
 
 /// A flow table.
@@ -67,6 +72,13 @@ impl FlowTable {
         self.hca.run(&Command::new(Opcode::SET_FLOW_TABLE_ROOT, input).op_mod(op_mod))
     }
 
+    /// Makes this ACL the first table of its type for a vport.
+    pub fn guard(&self, vport: VportNumber) -> Result<()> {
+        let input = SetFlowTableRootIn::default().with_table_type(self.kind).with_table_id(self.id);
+        let input = input.with_other_vport(true).with_vport_number(vport);
+        self.hca.run(&Command::new(Opcode::SET_FLOW_TABLE_ROOT, input))
+    }
+
     /// Chooses the table in which packets that match no rule go on.
     pub fn set_miss(&self, next: Option<&FlowTable>) -> Result<()> {
         let context = FlowTableContext::default();
@@ -85,12 +97,13 @@ impl FlowTable {
     pub fn create_group(&self, places: Range<u32>, mask: FteMatchParam) -> Result<FlowGroup> {
         let outer = u8::from(mask.outer_headers() != Default::default()) * OUTER_HEADERS;
         let misc = u8::from(mask.misc_parameters() != Default::default()) * MISC_PARAMETERS;
+        let metadata = u8::from(mask.misc_parameters_2() != Default::default()) * MISC_PARAMETERS_2;
         let input = CreateFlowGroupIn::default()
             .with_table_type(self.kind)
             .with_table_id(self.id)
             .with_start_flow_index(places.start)
             .with_end_flow_index(places.end.wrapping_sub(1))
-            .with_match_criteria_enable(outer | misc)
+            .with_match_criteria_enable(outer | misc | metadata)
             .with_match_criteria(mask);
         let create = Command::new(Opcode::CREATE_FLOW_GROUP, input);
         let id = self.hca.query::<CreateFlowGroupOut>(&create)?.group_id();
@@ -122,12 +135,16 @@ impl FlowGroup {
             FlowAction::Drop => (FlowActions::DROP, None),
             FlowAction::Jump(table) => forward(DestinationType::FLOW_TABLE, table.id.0),
             FlowAction::Deliver(tirn) => forward(DestinationType::TIR, tirn.0),
+            FlowAction::Switch(vport) => forward(DestinationType::VPORT, vport.0.into()),
+            FlowAction::Mark(_) => (FlowActions::ALLOW | FlowActions::MODIFY_HEADER, None),
         };
+        let marking = if let FlowAction::Mark(id) = action { id } else { Default::default() };
         actions.set(FlowActions::COUNT, counter.is_some());
         let counter = counter.map(|it| FlowCounterList::default().with_flow_counter_id(it.id()).0);
         let context = FlowContext::default()
             .with_group_id(self.id)
             .with_action(actions.bits())
+            .with_modify_header_id(marking)
             .with_destination_list_size(destination.is_some().into())
             .with_flow_counter_list_size(counter.is_some().into())
             .with_match_value(value);

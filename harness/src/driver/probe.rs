@@ -24,6 +24,7 @@ const ASYNCHRONOUS_EVENTS: &[EventType] = &[
     EventType::CQ_ERROR,
     EventType::WQ_FATAL,
     EventType::PORT_CHANGE,
+    EventType::VHCA_STATE_CHANGE,
     EventType::WQ_INVALID_REQUEST,
     EventType::WQ_ACCESS_ERROR,
     EventType::SRQ_FATAL,
@@ -40,7 +41,8 @@ pub(super) struct Started {
 
 impl Started {
     pub fn new(hca: &Hca) -> Result<Self> {
-        hca.run(&Command::bare(Opcode::ENABLE_HCA))?;
+        let enable = EnableHcaIn::default().with_embedded_cpu_function(is_embedded(hca));
+        hca.run(&Command::new(Opcode::ENABLE_HCA, enable))?;
         let issi: QueryIssiOut = hca.query(&Command::bare(Opcode::QUERY_ISSI))?;
         require(issi.supported_issi_dw0() & 1 << 1 != 0, "interface step 1 is not supported")?;
         hca.run(&Command::new(Opcode::SET_ISSI, SetIssiIn::default().with_current_issi(1)))?;
@@ -63,8 +65,15 @@ impl Started {
         hca.run(&Command::new(Opcode::DEALLOC_UAR, DeallocUarIn::default().with_uar(self.uar)))?;
         hca.run(&Command::bare(Opcode::TEARDOWN_HCA))?;
         reclaim_pages(hca, self.lent_pages.clone())?;
-        hca.run(&Command::bare(Opcode::DISABLE_HCA))
+        let disable = DisableHcaIn::default().with_embedded_cpu_function(is_embedded(hca));
+        hca.run(&Command::new(Opcode::DISABLE_HCA, disable))
     }
+}
+
+/// Whether the init segment says that the function is that of an embedded CPU.
+fn is_embedded(hca: &Hca) -> bool {
+    const INITIALIZING: u64 = 0x1fc;
+    hca.read32(INITIALIZING) >> 23 & 1 != 0
 }
 
 fn lend_pages(hca: &Hca, stage: u16) -> Result<HashSet<u64>> {

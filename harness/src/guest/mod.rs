@@ -150,8 +150,10 @@ impl Guest {
     }
 
     fn parts(&self, cache: &Cache) -> Result<Parts> {
-        self.kernel.check(self.driver.sub_functions)?;
-        let changes = self.driver.changes(&self.kernel)?;
+        let mut driver = self.driver.clone();
+        driver.sub_functions |= self.scenario.as_ref().is_some_and(|cards| cards.sfs > Some(0));
+        self.kernel.check(driver.sub_functions)?;
+        let changes = driver.changes(&self.kernel)?;
         let qemu = Qemu::find(cache, self.qemu.as_deref())?;
         let tools = Tools::prepare(cache)?;
         let mut layers = prepare::image::layers(cache, &tools, &self.packages)?;

@@ -5,12 +5,12 @@ use std::time::Duration;
 use cxemu_counters::Counter;
 use cxemu_ifc::{Cqe, FlowTableType, Qpn, Tirc, Tirn};
 use cxemu_net::offload::{self, Inspection, L3, L4, Run};
-use cxemu_net::{Mac, Packet};
+use cxemu_net::{Mac, Packet, Time};
 use cxemu_steering::Verdict;
 
 use super::delivery::Arrival;
 use super::strides::Lro;
-use crate::{DataPath, Origin, QueueKind};
+use crate::{DataPath, Origin, QueueKind, RocePort};
 
 /// `disp_type` of a TIR that leads to a table of queues.
 const INDIRECT: u8 = 1;
@@ -89,12 +89,19 @@ impl DataPath {
         self.tirs.iter().any(|(_, tir)| self.takes_looped(tir, source, to))
     }
 
-    pub(crate) fn receive_frame(&mut self, frame: &[u8], origin: Origin) {
-        let packet = Packet::Frame(frame);
-        match self.steering.steer(FlowTableType::NIC_RX, &packet, Qpn(0), &mut self.counters) {
-            Verdict::Forward { tirs, flow_tag } => self.spread(frame, origin, &tirs, flow_tag),
-            Verdict::Drop => {}
-            Verdict::Miss | Verdict::Allow => self.counters.add(Counter::RxSteerMissedPackets, 1),
+    /// Steers and delivers a packet as Ethernet frames, even if it is RoCE.
+    pub fn receive_ethernet(&mut self, now: Time, packet: &Packet<'_>, origin: Origin) {
+        self.now = now;
+        let source = self.source(origin, RocePort::First);
+        match self.steering.steer(FlowTableType::NIC_RX, packet, source, &mut self.counters) {
+            Verdict::Forward { tirs, flow_tag } => match packet {
+                Packet::Frame(frame) => self.spread(frame, origin, &tirs, flow_tag),
+                Packet::Roce(_) => self.receive_as_frames(packet, origin, &tirs, flow_tag),
+            },
+            Verdict::Drop | Verdict::Switch(_) => {}
+            Verdict::Miss | Verdict::Allow => {
+                self.counters.add(Counter::RxSteerMissedPackets, packet.count().into());
+            }
         }
     }
 
