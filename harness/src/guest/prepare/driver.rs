@@ -32,6 +32,9 @@ const AFFECTED: &[(&str, &[&str])] = &[
     ("Documentation/networking/device_drivers/ethernet/mellanox", &[]),
 ];
 
+/// The one file outside those folders that the drivers need and the headers lack.
+const FLASH_HEADER: &str = "drivers/net/ethernet/mellanox/mlxfw/mlxfw.h";
+
 /// The options that give `mlx5_core` sub-functions.
 pub(super) const SUB_FUNCTION_OPTIONS: [&str; 2] = ["MLX5_SF", "MLX5_SF_MANAGER"];
 
@@ -74,7 +77,8 @@ impl Changes<'_> {
         if *self.driver == Driver::default() || matches!(kernel, Kernel::Tree(_)) {
             return Ok(None);
         }
-        let folders: Vec<_> = AFFECTED.iter().map(|&(folder, _)| folder).collect();
+        let folders: Vec<_> =
+            AFFECTED.iter().map(|&(folder, _)| folder).chain([FLASH_HEADER]).collect();
         let toolchain = Toolchain::prepare(cache, kernel, files, &folders)?;
         let config = toolchain.config()?;
         let lacks = |option: &&str| self.driver.sub_functions && !config.has(option);
