@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use cxemu_emu::control::{self, GUEST_PORT, Request};
-use cxemu_emu::{MAX_PORTS, RuleReport, Target, parse_number};
+use cxemu_emu::{Finding, MAX_PORTS, RuleId, RuleReport, Target, parse_number};
 use serde_json::Value;
 
 #[derive(clap::Args)]
@@ -51,6 +51,23 @@ enum Command {
     },
     /// List the live firmware objects
     Objects,
+    /// List the mistakes that the drivers of all cards have made
+    Findings {
+        #[command(subcommand)]
+        change: Option<FindingsChange>,
+    },
+    /// Report a firmware error in the health buffer
+    Health {
+        /// 1 is a firmware error, 8 a hardware error and 0x10 heat; 0 withdraws an error
+        #[arg(long, value_name = "N", value_parser = number::<u8>)]
+        syndrome: u8,
+        /// The extended syndrome
+        #[arg(long, value_name = "N", value_parser = number::<u16>, default_value_t = 0)]
+        ext: u16,
+        /// Stop the firmware, and ask the driver for a reset
+        #[arg(long)]
+        fatal: bool,
+    },
     /// Print what has passed each port of the switch
     Ports,
     /// Change or list the fault rules
@@ -68,9 +85,15 @@ enum CounterChange {
         /// A name that `cxemu ctl counters` prints
         name: String,
         /// A decimal number, or a hexadecimal one after 0x
-        #[arg(value_parser = number)]
+        #[arg(value_parser = number::<u64>)]
         value: u64,
     },
+}
+
+#[derive(Subcommand)]
+enum FindingsChange {
+    /// Forget them, so that they do not fail the run
+    Clear,
 }
 
 #[derive(Subcommand)]
@@ -83,6 +106,11 @@ enum Fault {
     },
     /// List the rules of all cards, and how often each has fired
     List,
+    /// Remove one rule
+    Remove {
+        /// Its id in the list
+        id: u64,
+    },
     /// Remove the rules of all cards
     Clear,
 }
@@ -95,8 +123,9 @@ enum Link {
     Up,
 }
 
-fn number(text: &str) -> Result<u64> {
-    parse_number(text).context("not a whole number of at most 64 bits")
+fn number<T: TryFrom<u64>>(text: &str) -> Result<T> {
+    let number = parse_number(text).and_then(|number| number.try_into().ok());
+    number.with_context(|| format!("not a whole number of at most {} bits", 8 * size_of::<T>()))
 }
 
 pub fn execute(args: Args) -> Result<u8> {
@@ -124,6 +153,10 @@ fn request(command: Command, place: Place) -> Result<Request> {
             Request::CountersSet { at, name, value }
         }
         Command::Objects => Request::Objects { at },
+        Command::Findings { change: None } => Request::Findings {},
+        Command::Findings { change: Some(FindingsChange::Clear) } => Request::FindingsClear {},
+        Command::Health { syndrome, ext, fatal } => Request::Health { at, syndrome, ext, fatal },
+        Command::Fault(Fault::Remove { id }) => Request::FaultRemove { rule: RuleId(id) },
         Command::Ports => Request::Ports {},
         Command::Fault(Fault::Add { mut rule }) => {
             let function = place.port.map(|port| port - 1).or(place.function);
@@ -152,6 +185,10 @@ fn print(request: &Request, result: Value, json: bool) -> io::Result<()> {
             members(&result).try_for_each(|(name, value)| writeln!(out, "{name} {value}"))?;
         }
         Request::Objects { .. } => print_objects(&mut out, &result)?,
+        Request::Findings {} => {
+            let findings: Vec<Finding> = serde_json::from_value(result)?;
+            findings.iter().try_for_each(|finding| writeln!(out, "{finding}"))?;
+        }
         Request::Ports {} => print_ports(&mut out, &result)?,
         Request::FaultList {} => print_rules(&mut out, serde_json::from_value(result)?)?,
         _ => {}

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
 
 use anyhow::Result;
-use cxemu_emu::RuleReport;
+use cxemu_emu::{Finding, RuleReport};
 use cxemu_harness::guest::{Cache, DEMO, Monitor, Streams};
 
 use crate::options::{DeviceOptions, GuestOptions};
@@ -50,6 +50,7 @@ fn boot(
     if let Some(explanation) = outcome.explanation() {
         monitor.say(explanation);
     }
+    report_findings(outcome.findings(), monitor);
     if let Some(cards) = &outcome.cards {
         report_unused(&cards.unfired_faults, &cards.unused_back_ends, monitor);
         if outcome.status() != 0 {
@@ -57,6 +58,10 @@ fn boot(
         }
     }
     Ok(outcome.status())
+}
+
+pub fn report_findings(findings: &[Finding], monitor: &Monitor) {
+    findings.iter().for_each(|finding| monitor.say(format_args!("finding: {finding}")));
 }
 
 /// Tells of settings that had no effect, which may be mistakes.

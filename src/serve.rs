@@ -10,7 +10,7 @@ use cxemu_emu::{Server, Sockets};
 use cxemu_harness::guest::{Monitor, attachment_arguments, function_sockets};
 
 use crate::options::{DeviceOptions, memory_size};
-use crate::run::report_unused;
+use crate::run::{report_findings, report_unused};
 
 const SIGNAL_POLL: Duration = Duration::from_millis(50);
 
@@ -63,6 +63,7 @@ pub fn execute(args: Args, monitor: &Monitor) -> Result<u8> {
             Err(_ended) => break,
         }
     }
+    report_findings(&server.findings(), monitor);
     report_unused(&server.unfired_faults(), &server.unused_back_ends(), monitor);
     server.stop()?;
     monitor.say("stopped");

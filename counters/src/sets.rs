@@ -200,12 +200,11 @@ impl QCounterSets {
         (slot.generation == set.generation).then_some(slot)
     }
 
-    /// Counts one event.
+    /// Counts one event. Returns false if it is lost because the set has been freed.
     #[inline]
-    pub fn add(&mut self, set: SetRef, counter: QCounter) {
-        if let Some(slot) = self.live(set) {
-            slot.values[counter as usize] = slot.values[counter as usize].wrapping_add(1);
-        }
+    pub fn add(&mut self, set: SetRef, counter: QCounter) -> bool {
+        let value = self.live(set).map(|slot| &mut slot.values[counter as usize]);
+        value.map(|value| *value = value.wrapping_add(1)).is_some()
     }
 
     /// One counter of a set; zero if the set is gone.

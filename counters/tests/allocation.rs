@@ -67,7 +67,7 @@ fn the_port_total_is_default_plus_bound_plus_freed_sets() {
     let [channels, drop_queue, default] = roles.map(|role| set_for(&mut counters, 0, role));
     let [bound, private] = [SHARED, 7].map(|uid| set_for(&mut counters, uid, SetRole::Rdma));
     for (set, count) in [(channels, 1), (drop_queue, 2), (default, 4), (bound, 8), (private, 16)] {
-        (0..count).for_each(|_| counters.sets.add(set, OutOfBuffer));
+        assert!((0..count).all(|_| counters.sets.add(set, OutOfBuffer)));
     }
     let shown = |counters: &Counters| {
         ["rx_out_of_buffer", "rx_if_down_packets", "out_of_buffer"]

@@ -5,14 +5,15 @@ use cxemu_net::{PortStatistics, Switch, Time, wire};
 use cxemu_pcie::GuestMemory;
 
 use crate::capture::Capture;
-use crate::commands::Commands;
+use crate::commands::{Commands, Oversight};
 use crate::faults::Faults;
+use crate::findings::Findings;
 use crate::function_id::Shape;
 use crate::network::{Network, Stations};
 use crate::trace::{Record, Trace};
 use crate::{
-    Cable, Failure, FunctionId, Observation, PortReport, Result, Rule, RuleId, RuleReport,
-    Scenario, StationReport, Target,
+    Cable, Error, Failure, Finding, FunctionId, Observation, PortReport, Result, Rule, RuleId,
+    RuleReport, Scenario, StationReport, Target,
 };
 
 /// What a port reports when the scenario gives its link no rate.
@@ -23,7 +24,7 @@ pub struct Emulator {
     network: Network,
     /// In the order of [`Self::functions`].
     commands: Vec<Commands>,
-    trace: Trace,
+    oversight: Oversight,
     /// The last that was not taken.
     failure: Option<Failure>,
     shape: Shape,
@@ -47,23 +48,37 @@ impl Emulator {
                 q_counter_sets: scenario.q_counter_sets,
                 line_rate_mbps: scenario.link.rate_mbps().unwrap_or(UNTHROTTLED_RATE_MBPS),
                 pause: scenario.link.pause_settings(),
+                timeouts: scenario.timeouts,
             })
         };
-        let cards = (0..scenario.cards).map(card).collect();
+        let mut cards: Vec<_> = (0..scenario.cards).map(card).collect();
+        scenario.restrictions.check(FunctionId::card(0).select(&mut cards))?;
         let (shape, port_names) = (scenario.shape(), scenario.port_names());
         let capture = scenario.pcap.as_deref().map(|path| Capture::create(path, &port_names));
         let capture = capture.transpose()?.unwrap_or_default();
-        Ok(Self {
+        let mut emulator = Self {
             network: Network::new(
                 Stations::new(cards, shape.ports, scenario.back_ends.len(), faults, capture),
                 Switch::new(port_names.len(), scenario.link, seed),
             ),
             commands: FunctionId::all(shape.cards, shape.functions).map(Commands::new).collect(),
-            trace: scenario.trace.as_deref().map(Trace::create).transpose()?.unwrap_or_default(),
+            oversight: Oversight {
+                trace: scenario
+                    .trace
+                    .as_deref()
+                    .map(Trace::create)
+                    .transpose()?
+                    .unwrap_or_default(),
+                findings: Findings::default(),
+                restrictions: scenario.restrictions.clone(),
+                patience: scenario.timeouts.for_commands(),
+            },
             failure: None,
             shape,
             port_names,
-        })
+        };
+        emulator.install_sites();
+        Ok(emulator)
     }
 
     /// Every function, card by card.
@@ -103,50 +118,85 @@ impl Emulator {
     pub fn step(&mut self, now: Time) -> Time {
         self.network.stations.cards.iter_mut().for_each(Card::settle);
         self.network.advance(now);
-        let mut deadline = Time::NEVER;
+        let functions = self.functions();
+        let mut deadline = self.network.stations.faults.tick(now, functions);
         for (id, commands) in self.functions().zip(&mut self.commands) {
             let Stations { cards, faults, .. } = &mut self.network.stations;
             let caller = &mut id.select_card(cards).caller(id.index());
-            deadline = deadline.min(commands.step(now, caller, faults, &mut self.trace));
+            faults.strike(now, id, caller, &mut self.oversight.trace);
+            deadline = deadline.min(commands.step(now, caller, faults, &mut self.oversight));
         }
         for card in 0..self.shape.cards {
             self.network.transmit(now, card);
         }
         self.network.stations.cards.iter_mut().for_each(Card::settle);
         // Only now, since one card's turn gives work to others.
-        for id in self.functions() {
-            self.take_notices(now, id);
+        for (place, id) in self.functions().enumerate() {
+            self.take_notices(now, id, place);
             deadline = deadline.min(self.network.turn_at(now, id));
         }
-        deadline.min(self.network.next_deadline())
+        let incident = self.network.stations.faults.next_incident(now);
+        deadline.min(incident).min(self.network.next_deadline())
     }
 
-    fn take_notices(&mut self, now: Time, id: FunctionId) {
-        let function = self.network.stations.function(id);
+    fn take_notices(&mut self, now: Time, id: FunctionId, place: usize) {
+        let Stations { cards, faults, .. } = &mut self.network.stations;
+        let (function, Oversight { trace, findings, .. }) = (id.select(cards), &mut self.oversight);
         let (card, has_memory) = (id.card_index(), !function.memory().is_empty());
+        let mut ready_at = None;
         for notice in function.take_notices() {
             match notice {
-                Notice::Event { eqn, eqe } => {
-                    self.trace.record(now, id, || Record::event(eqn, &eqe));
+                Notice::Event { eqn, eqe } => trace.record(now, id, || Record::event(eqn, &eqe)),
+                Notice::Starting(stage) => {
+                    ready_at = ready_at.max(Some(faults.on_startup(now, id, stage)))
                 }
+                Notice::Mistake(mistake) => self.commands[place].note(mistake, findings),
                 Notice::UnsharedMemory if has_memory => {
                     self.failure = Some(Failure::UnsharedMemory { card });
                 }
                 Notice::UnsharedMemory => self.failure = Some(Failure::MemoryWithoutFile { card }),
             }
         }
+        ready_at.into_iter().for_each(|time| function.finish_startup_at(time));
     }
 
     /// Adds a fault rule.
     pub fn add_fault(&mut self, rule: &str) -> Result<RuleId> {
         let rule = Rule::parse(rule)?;
         rule.check_target(self.shape)?;
-        self.network.stations.faults.add(rule)
+        let id = self.network.stations.faults.add(rule)?;
+        self.install_sites();
+        Ok(id)
     }
 
-    /// Removes every fault rule. What they have delayed stays delayed.
+    /// Removes a fault rule. What it has delayed or set off goes on.
+    pub fn remove_fault(&mut self, id: RuleId) -> Result<()> {
+        let removed = self.network.stations.faults.remove(|other| other == id);
+        self.install_sites();
+        if removed == 0 { Err(Error::NoSuchRule(id.0)) } else { Ok(()) }
+    }
+
+    /// Removes every fault rule. What they have delayed or set off goes on.
     pub fn clear_faults(&mut self) {
-        self.network.stations.faults.clear();
+        self.network.stations.faults.remove(|_| true);
+        self.install_sites();
+    }
+
+    fn install_sites(&mut self) {
+        for id in self.functions() {
+            let sites = self.network.stations.faults.sites(id);
+            self.function(id).set_sites(sites);
+        }
+    }
+
+    /// The mistakes of all cards' drivers so far, oldest first.
+    pub fn findings(&self) -> &[Finding] {
+        &self.oversight.findings.list
+    }
+
+    /// Forgets the findings so far.
+    pub fn clear_findings(&mut self) {
+        self.oversight.findings = Findings::default();
     }
 
     /// The active rules, and what each has done.
@@ -194,13 +244,13 @@ impl Emulator {
 
     /// Writes out the buffers of the trace and the capture.
     pub fn flush_files(&mut self) {
-        self.trace.flush();
+        self.oversight.trace.flush();
         self.network.stations.capture.flush();
     }
 
     /// A failure since the last call.
     pub fn take_failure(&mut self) -> Option<Failure> {
-        let failure = self.failure.take().or_else(|| self.trace.take_failure());
+        let failure = self.failure.take().or_else(|| self.oversight.trace.take_failure());
         failure.or_else(|| self.network.stations.capture.take_failure())
     }
 }

@@ -27,6 +27,12 @@ pub enum Error {
     RuleTarget { rule: String, problem: Box<Error> },
     #[error("there can be at most {MAX_RULES} fault rules")]
     TooManyRules,
+    #[error("there is no fault rule {0}")]
+    NoSuchRule(u64),
+    #[error("a fatal error needs a syndrome other than 0")]
+    FatalWithoutSyndrome,
+    #[error("the capability {name} can be at most {most}, not {value}")]
+    Capability { name: String, value: u64, most: u64 },
     #[error("there is no card {card}; the last is card {}", cards - 1)]
     NoSuchCard { card: u8, cards: u8 },
     #[error("there is no port {port}; the first is port 1 and the last is port {ports}")]

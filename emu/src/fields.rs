@@ -1,7 +1,8 @@
 //! The named fields of a command's input and output, for the trace and the fault rules.
 
 use cxemu_ifc::{
-    AccessRegisterIn, CommandHeader, Description, Field, Layout, Opcode, RegisterId, ReplyHeader,
+    AccessRegisterIn, CommandHeader, Description, Field, IdSpace, Layout, Opcode, RegisterId,
+    ReplyHeader,
 };
 use serde_json::{Map, Value};
 
@@ -51,6 +52,10 @@ impl PlacedField {
     /// The largest value that the field holds.
     pub fn max(self) -> u64 {
         u64::MAX >> 64_usize.saturating_sub(self.field.width)
+    }
+
+    pub fn id_space(self) -> Option<IdSpace> {
+        self.field.id_space
     }
 
     pub fn read(self, message: &[u8]) -> Option<u64> {

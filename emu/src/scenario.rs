@@ -1,18 +1,19 @@
 //! The settings of a run, and the TOML file that holds them.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::ops::{Range, RangeInclusive};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use cxemu_counters::DEFAULT_SET_LIMIT;
 use cxemu_fw::{EswitchSettings, MAX_PORTS, MAX_SFS, MAX_VFS, Ports, Roster};
 use cxemu_net::LinkSettings;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use toml::Spanned;
 
 use crate::function_id::Shape;
-use crate::{BackEnd, Error, FunctionId, Result, Rule, UnknownName};
+use crate::settings_file::{Complaint, SettingsFile};
+use crate::{BackEnd, Error, FunctionId, Restrictions, Result, Rule, Timeouts};
 
 /// The most cards on the switch.
 pub const MAX_CARDS: u8 = 16;
@@ -22,7 +23,6 @@ const MAX_FIRST_CARD: u8 = 64;
 const MAX_BACK_ENDS: u8 = 16;
 
 const VERSION: i64 = 1;
-const MAX_FILE_SIZE: u64 = 1 << 20;
 
 /// The cards, their links and their faults.
 #[derive(Clone, Debug)]
@@ -53,6 +53,8 @@ pub struct Scenario {
     pub faults: Vec<Rule>,
     /// How many Q counter sets each function has.
     pub q_counter_sets: usize,
+    pub restrictions: Restrictions,
+    pub timeouts: Timeouts,
     pub link: LinkSettings,
     pub guest: GuestSettings,
 }
@@ -85,6 +87,8 @@ impl Default for Scenario {
             trace: None,
             faults: Vec::new(),
             q_counter_sets: DEFAULT_SET_LIMIT,
+            restrictions: Restrictions::default(),
+            timeouts: Timeouts::default(),
             link: LinkSettings::default(),
             guest: GuestSettings::default(),
         }
@@ -122,6 +126,15 @@ struct Contents {
     faults: Vec<Spanned<String>>,
     q_counter_sets: Option<Spanned<usize>>,
     #[serde(default)]
+    capabilities: BTreeMap<Spanned<String>, toml::Value>,
+    #[serde(default)]
+    limits: BTreeMap<Spanned<String>, u32>,
+    #[serde(default)]
+    timeouts: Timeouts,
+    /// The harness reads it.
+    #[serde(rename = "campaign")]
+    _campaign: Option<IgnoredAny>,
+    #[serde(default)]
     link: LinkSettings,
     kernel: Option<String>,
     #[serde(default)]
@@ -131,28 +144,6 @@ struct Contents {
     cpus: Option<Spanned<usize>>,
     memory: Option<String>,
     timeout: Option<f64>,
-}
-
-/// What is wrong, and with which bytes of the file.
-struct Complaint(Range<usize>, String);
-
-impl Complaint {
-    fn about<T>(value: &Spanned<T>, problem: impl ToString) -> Self {
-        Self(value.span(), problem.to_string())
-    }
-}
-
-impl From<toml::de::Error> for Complaint {
-    fn from(error: toml::de::Error) -> Self {
-        let unknown = unknown_key(error.message()).map(|unknown| unknown.to_string());
-        Self(error.span().unwrap_or_default(), unknown.unwrap_or_else(|| error.message().into()))
-    }
-}
-
-/// Reads serde's message, which is the only place where it tells a table's valid keys.
-fn unknown_key(message: &str) -> Option<UnknownName> {
-    let (key, valid) = message.strip_prefix("unknown field `")?.rsplit_once("`, expected")?;
-    Some(UnknownName::new("key", key, valid.split('`').skip(1).step_by(2)))
 }
 
 fn check_range<N>(name: &'static str, value: usize, range: RangeInclusive<N>) -> Result<N>
@@ -196,23 +187,37 @@ fn checked<N>(
     value.map(|n| check(*n.get_ref()).map_err(|error| Complaint::about(&n, error))).transpose()
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
-    let mut file = File::open(path)?.take(MAX_FILE_SIZE + 1);
-    let text = io::read_to_string(&mut file)?;
-    if file.limit() == 0 {
-        return Err(io::Error::other("a scenario can have at most 1 MiB"));
+fn restrictions(
+    capabilities: &BTreeMap<Spanned<String>, toml::Value>,
+    limits: &BTreeMap<Spanned<String>, u32>,
+) -> Result<Restrictions, Complaint> {
+    fn lower(all: &mut Restrictions, name: &str, value: &toml::Value) -> Result<(), String> {
+        let number = match *value {
+            toml::Value::Table(ref fields) => {
+                let mut fields = fields.iter();
+                return fields
+                    .try_for_each(|(key, value)| lower(all, &format!("{name}.{key}"), value));
+            }
+            toml::Value::Boolean(on) => on.into(),
+            toml::Value::Integer(number @ 0..) => number.unsigned_abs(),
+            _ => return Err(format!("{name} must be false or a whole number")),
+        };
+        all.lower_capability(name, number).map_err(|error| error.to_string())
     }
-    Ok(text)
+    let mut all = Restrictions::default();
+    for (name, value) in capabilities {
+        lower(&mut all, name.get_ref(), value).map_err(|error| Complaint::about(name, error))?;
+    }
+    for (kind, &most) in limits {
+        all.limit(kind.get_ref(), most.into()).map_err(|error| Complaint::about(kind, error))?;
+    }
+    Ok(all)
 }
 
 impl Scenario {
     /// Reads a scenario file. A relative path in it starts from the file's folder.
     pub fn load(path: &Path) -> Result<Self> {
-        let text = read_text(path).map_err(|cause| Error::ScenarioFile(path.into(), cause))?;
-        let mut scenario = Self::parse(&text).map_err(|Complaint(span, problem)| {
-            let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-            Error::Scenario { path: path.into(), line, problem }
-        })?;
+        let mut scenario = SettingsFile::read(path)?.parse(Self::parse)?;
         let sockets = scenario.back_ends.iter_mut().filter_map(BackEnd::path_mut);
         let outputs = scenario.trace.iter_mut().chain(&mut scenario.pcap);
         for file in sockets.chain(outputs).chain(&mut scenario.guest.driver_patches) {
@@ -249,6 +254,8 @@ impl Scenario {
             faults: file.faults.iter().map(rule).collect::<Result<_, _>>()?,
             q_counter_sets: checked(file.q_counter_sets, check_sets)?
                 .map_or(default.q_counter_sets, usize::from),
+            restrictions: restrictions(&file.capabilities, &file.limits)?,
+            timeouts: file.timeouts,
             link: file.link,
             guest: GuestSettings {
                 kernel: file.kernel,

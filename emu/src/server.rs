@@ -9,7 +9,8 @@ use cxemu_pcie::{FunctionServer, PrivateSocket};
 use crate::back_ends::{Opened, Pump};
 use crate::engine::{Engine, Handle, RemoteFunction};
 use crate::{
-    BackEnd, Error, Failure, FunctionId, Result, RuleReport, Scenario, StationReport, control,
+    BackEnd, Error, Failure, Finding, FunctionId, Result, RuleReport, Scenario, StationReport,
+    control,
 };
 
 /// Failures that wait to be read; later ones are dropped.
@@ -104,6 +105,11 @@ impl Server {
     /// The fault rules that have not fired so far, cleared ones too. None after a crash.
     pub fn unfired_faults(&self) -> Vec<RuleReport> {
         self.engine.call(|engine| engine.emulator.unfired_faults()).unwrap_or_default()
+    }
+
+    /// The drivers' mistakes so far. None after a crash.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.engine.call(|engine| engine.emulator.findings().to_vec()).unwrap_or_default()
     }
 
     /// The names of the back ends that have had no peer so far.

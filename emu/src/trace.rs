@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use cxemu_fw::Incident;
 use cxemu_ifc::{Eqe, Eqn, EventType, Layout, ReplyHeader, Status};
 use cxemu_net::Time;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::faults::RuleId;
+use crate::faults::{CommandEffects, RuleId};
 use crate::fields::{CommandKind, Fields};
 use crate::{Error, Failure, FunctionId};
 
@@ -18,10 +19,13 @@ use crate::{Error, Failure, FunctionId};
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum Record {
     Command {
+        number: u64,
         op: String,
         #[serde(skip_serializing_if = "Option::is_none")]
         reg: Option<String>,
-        /// Absent if the command hangs.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        delivery: Option<String>,
+        /// Absent if the command hangs or is not delivered.
         #[serde(skip_serializing_if = "Option::is_none")]
         status: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,23 +42,66 @@ pub(crate) enum Record {
         #[serde(flatten)]
         data: Map<String, Value>,
     },
+    Incident {
+        incident: &'static str,
+        faults: [RuleId; 1],
+    },
 }
 
 impl Record {
     /// A command, with its output unless it hangs, and the rules that fired on it.
-    pub fn command(input: &[u8], output: Option<&[u8]>, faults: &[RuleId]) -> Self {
+    pub fn command(
+        number: u64,
+        input: &[u8],
+        output: Option<&[u8]>,
+        effects: &CommandEffects,
+    ) -> Self {
         let kind = CommandKind::of(input);
         let reply = output.map(ReplyHeader::from_prefix);
         let failure = reply.filter(|reply| reply.status() != Status::OK);
         Self::Command {
+            number,
+            delivery: effects.rejection.map(|status| status.to_string()),
             op: kind.opcode.to_string(),
             reg: kind.register.map(|register| register.to_string()),
             status: reply.map(|reply| reply.status().to_string()),
             syndrome: failure.map(|reply| format!("{:#x}", reply.syndrome())),
-            faults: faults.into(),
+            faults: effects.fired.clone(),
             r#in: kind.input().decode(input),
             out: output.filter(|_| failure.is_none()).map(|bytes| kind.output().decode(bytes)),
         }
+    }
+
+    pub fn incident(rule: RuleId, incident: Incident) -> Self {
+        let incident = match incident {
+            Incident::Cable { plugged } => {
+                if plugged {
+                    "link_up"
+                } else {
+                    "link_down"
+                }
+            }
+            Incident::Health(_) => "health",
+            Incident::Counter { frozen } => {
+                if frozen {
+                    "freeze"
+                } else {
+                    "thaw"
+                }
+            }
+            Incident::Reset => "reset",
+            Incident::Bus { present } => {
+                if present {
+                    "return"
+                } else {
+                    "remove"
+                }
+            }
+            Incident::Event(..) => "event",
+            Incident::Pages(..0) => "return_pages",
+            Incident::Pages(_) => "request_pages",
+        };
+        Self::Incident { incident, faults: [rule] }
     }
 
     pub fn event(eqn: Eqn, eqe: &Eqe) -> Self {
@@ -64,7 +111,7 @@ impl Record {
             EventType::CQ_ERROR => &["failed_cqn", "cq_syndrome"],
             EventType::COMMAND => &["command_slots"],
             EventType::COMPLETION => &["cqn"],
-            EventType::PAGE_REQUEST => &[],
+            EventType::PAGE_REQUEST => &["num_pages"],
             _ => &["queue_type", "queue"],
         };
         let mut data = Fields::at(0, Eqe::DESCRIPTION).decode(&eqe.0);

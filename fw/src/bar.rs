@@ -1,13 +1,11 @@
 //! BAR0: the init segment, and the doorbells of the UAR pages.
 
-use cxemu_ifc::{
-    ControlSegment, CqDoorbell, HealthBuffer, InitSegment, Layout, UAR_SIZE, UarPage, uar,
-};
+use cxemu_ifc::{ControlSegment, CqDoorbell, InitSegment, Layout, UAR_SIZE, UarPage, uar};
 use cxemu_net::Time;
 
-use crate::Function;
 use crate::command_queue::{LOG_SLOT_SIZE, LOG_SLOTS};
 use crate::identity::{FIRMWARE_VERSION, HARDWARE_ID};
+use crate::{Function, StartupStage};
 
 const COMMAND_INTERFACE: u16 = 5;
 const QUEUE_ADDRESS_HIGH: u64 = 0x10;
@@ -20,6 +18,9 @@ const DISABLED: u8 = 1;
 impl Function {
     /// Reads BAR0. Only the init segment holds anything.
     pub fn bar_read(&mut self, now: Time, offset: u64, data: &mut [u8]) {
+        if self.health.absent {
+            return data.fill(0xff);
+        }
         let segment = self.init_segment(now);
         let held = usize::try_from(offset).ok().and_then(|offset| segment.0.get(offset..));
         let bytes = held.unwrap_or_default().iter().chain(std::iter::repeat(&0));
@@ -41,11 +42,13 @@ impl Function {
         segment.set_log_cmdq_size(LOG_SLOTS);
         segment.set_log_cmdq_stride(LOG_SLOT_SIZE);
         segment.set_embedded_cpu(self.is_embedded());
-        segment.set_health(HealthBuffer::default().with_fw_ver(version).with_hw_id(HARDWARE_ID));
+        segment.set_health(self.health.buffer().with_fw_ver(version).with_hw_id(HARDWARE_ID));
         segment.set_internal_timer_h((now.0 >> 32) as u32);
         segment.set_internal_timer_l(now.0 as u32);
-        // About a tick a millisecond; the driver takes 0 and all ones for a dead card.
-        segment.set_health_counter(1 + ((now.0 >> 20) % 0xff_fffe) as u32);
+        segment.set_health_counter(self.health.counter(now));
+        segment.set_busy(now < self.health.ready_at);
+        segment.set_can_reset(true);
+        self.settings.timeouts.announce(&mut segment);
         segment
     }
 
@@ -53,14 +56,15 @@ impl Function {
     pub fn bar_write(&mut self, now: Time, offset: u64, data: &[u8]) {
         let word = data.first_chunk().map(|word| u32::from_be_bytes(*word));
         match (offset, word) {
+            _ if self.health.absent => {}
             (QUEUE_ADDRESS_HIGH, Some(high)) => self.commands.address_high = high,
-            (QUEUE_ADDRESS_LOW, Some(low)) => {
-                // A driver that starts, or asks for a reset, is not the one that made the objects.
+            (QUEUE_ADDRESS_LOW, Some(low)) if (low >> 8) as u8 & 7 == FULL_DRIVER => {
+                // A driver that starts is not the one that made the objects.
                 self.disable();
-                if (low >> 8) as u8 & 7 == FULL_DRIVER {
-                    self.commands.start(low & !0xfff);
-                }
+                self.commands.start(low & !0xfff);
+                self.begin_startup(StartupStage::Queue);
             }
+            (QUEUE_ADDRESS_LOW, Some(_)) => self.restart_firmware(),
             (COMMAND_DOORBELL, Some(slots)) => self.commands.ring(slots),
             (_, Some(word)) => self.uar_write(now, offset, word, data),
             _ => {}
@@ -70,7 +74,7 @@ impl Function {
     fn uar_write(&mut self, now: Time, offset: u64, word: u32, data: &[u8]) {
         let allocated = u32::try_from(offset / UAR_SIZE)
             .is_ok_and(|page| self.session.uars.contains(UarPage(page)));
-        if !allocated {
+        if !allocated || !self.health.is_alive() {
             return;
         }
         let path = &mut self.path;

@@ -1,8 +1,8 @@
 //! What the card advertises. Every bit here is a promise that the model keeps.
 
 use cxemu_ifc::{
-    AtomicCaps, CapabilityType, CmdHcaCap, DebugCap, Layout, PerProtocolNetworkingOffloadCaps,
-    RoceCap,
+    AtomicCaps, CapabilityType, CmdHcaCap, DebugCap, Description, FlowTableNicCap, Layout,
+    PerProtocolNetworkingOffloadCaps, RoceCap,
 };
 use cxemu_net::ROCE_PORT;
 use cxemu_qpc::limits;
@@ -25,6 +25,16 @@ pub(crate) const ROCE_V2: u8 = 2;
 const ETHERNET: u8 = 1;
 const CLOCK_KHZ: u32 = 1_000_000;
 const HOST_BYTE_ORDER: u8 = 1;
+
+/// Each block of `QUERY_HCA_CAP`, with its layout.
+pub const CAPABILITY_BLOCKS: &[(CapabilityType, &Description)] = &[
+    (CapabilityType::GENERAL, CmdHcaCap::DESCRIPTION),
+    (CapabilityType::ETHERNET, PerProtocolNetworkingOffloadCaps::DESCRIPTION),
+    (CapabilityType::ATOMIC, AtomicCaps::DESCRIPTION),
+    (CapabilityType::ROCE, RoceCap::DESCRIPTION),
+    (CapabilityType::DEBUG, DebugCap::DESCRIPTION),
+    (CapabilityType::FLOW_TABLE, FlowTableNicCap::DESCRIPTION),
+];
 
 /// The general capabilities that the driver may set.
 #[derive(Clone, Copy, Debug, Default)]
@@ -171,7 +181,7 @@ fn roce() -> RoceCap {
 
 impl Function {
     /// A block of capabilities: the most that the card allows, or what is `current`.
-    pub(crate) fn capabilities(&self, block: CapabilityType, current: bool) -> Result<Vec<u8>> {
+    pub fn capabilities(&self, block: CapabilityType, current: bool) -> Result<Vec<u8>> {
         let Choices { log_max_qp, cmdif_checksum } = self.session.choices;
         let manages = self.managed().is_some();
         Ok(match block {

@@ -9,7 +9,7 @@ use cxemu_qpc::{Affinity, Burst, Egress, Origin, Outgoing, RocePort};
 
 use crate::eswitch::Ways;
 use crate::ports::{MASTER, SLAVE};
-use crate::{Crossing, EswitchSettings, Function, LinksReady, Place, Ports, Roster};
+use crate::{Crossing, EswitchSettings, Function, LinksReady, Place, Ports, Roster, Timeouts};
 
 /// What can differ between cards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +23,7 @@ pub struct CardSettings {
     /// What the port starts with, as if it had learnt it from the switch by DCBX.
     pub pause: PauseSettings,
     pub eswitch: Option<EswitchSettings>,
+    pub timeouts: Timeouts,
 }
 
 impl CardSettings {
@@ -134,7 +135,7 @@ impl Card {
     pub fn receive(&mut self, now: Time, to: u8, packet: Packet<'_>, origin: Origin) {
         if origin == Origin::Wire {
             let function = self.function(to);
-            let (listens, path) = (function.may_dma(), &mut function.path);
+            let (listens, path) = (function.is_running(), &mut function.path);
             if !(listens && path.port.receive(now, &packet, &mut path.counters)) {
                 return;
             }
@@ -149,7 +150,7 @@ impl Card {
     #[inline]
     pub(crate) fn enter(&mut self, now: Time, to: u8, packet: Packet<'_>, origin: Origin) {
         let function = self.function(to);
-        if !function.may_dma() {
+        if !function.is_running() {
             return;
         }
         let Packet::Roce(train) = &packet else {

@@ -117,14 +117,14 @@ fn read_input(memory: &GuestMemory, slot: &CommandSlot) -> Result<Vec<u8>, Deliv
 impl Function {
     /// Reads the next command that the driver has rung for.
     pub fn next_command(&mut self) -> Option<Command> {
-        while self.commands.has_waiting() && self.may_dma() {
+        while self.commands.has_waiting() && self.is_running() {
             let slot_number = self.commands.waiting.trailing_zeros();
             self.commands.waiting &= !(1 << slot_number);
             let slot_address = self.commands.address? + (u64::from(slot_number) << LOG_SLOT_SIZE);
             let slot =
                 self.path.memory.read_value(slot_address).ok().filter(CommandSlot::device_owns);
             let Some(slot) = slot else {
-                if !self.commands.has_worked && self.notices.is_empty() {
+                if !self.commands.has_worked && !self.notices.contains(&Notice::UnsharedMemory) {
                     self.notices.push(Notice::UnsharedMemory);
                 }
                 continue;
@@ -150,7 +150,14 @@ impl Function {
 
     /// Whether `command` may still be executed: no reset has come since it was read.
     pub fn awaits(&self, command: &Command) -> bool {
-        self.commands.still_awaits(command)
+        self.commands.still_awaits(command) && self.health.is_alive()
+    }
+
+    /// Hands a command's slot back as undelivered.
+    pub fn reject(&mut self, command: &Command, status: DeliveryStatus) {
+        if self.commands.still_awaits(command) {
+            self.hand_back(command, command.slot.with_delivery(status));
+        }
     }
 
     /// Writes a command's output, cut or padded to its room, and hands its slot back.

@@ -1,6 +1,6 @@
 //! Why a command failed: a status, and a syndrome that tells the cause.
 
-use cxemu_ifc::{ReplyHeader, Status};
+use cxemu_ifc::{Opcode, ReplyHeader, Status};
 use cxemu_qpc::TableError;
 
 pub(crate) type Result<T> = std::result::Result<T, CommandError>;
@@ -47,6 +47,16 @@ impl CommandError {
     /// The failure with this status and syndrome.
     pub const fn new(status: Status, syndrome: u32) -> Self {
         Self { status, syndrome }
+    }
+
+    /// How a command that creates an object fails when there can be no more of them.
+    pub const fn exhausted(opcode: Opcode) -> Self {
+        match opcode {
+            Opcode::CREATE_QP => Self::new(Status::BAD_RESOURCE, 0x65_b500),
+            Opcode::CREATE_MKEY => Self::new(Status::LIMITS_EXCEEDED, 0x1_8af6),
+            Opcode::ALLOC_UAR => Self::new(Status::LIMITS_EXCEEDED, 0x5a_7939),
+            _ => Self::EXHAUSTED,
+        }
     }
 
     /// The output of a command that fails so.

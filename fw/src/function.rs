@@ -6,15 +6,19 @@ use cxemu_counters::Counters;
 use cxemu_ifc::{Eqe, Eqn, EventType, Tdn, UAR_SIZE, UarPage, Xrcdn};
 use cxemu_net::{Mac, Packet, Port, Time};
 use cxemu_pcie::{ConfigSpace, DmaAddress, GuestMemory};
-use cxemu_qpc::{Burst, DataPath, Holds, Origin, Paused, RocePort, Table, congestion, limits};
+use cxemu_qpc::{
+    Burst, DataPath, Events, Holds, Mistake, Origin, Paused, RocePort, Sites, Table, congestion,
+    limits,
+};
 
 use crate::capabilities::Choices;
 use crate::command_queue::CommandQueue;
 use crate::commands::{Lag, Vport};
 use crate::eswitch::Eswitch;
+use crate::health::Health;
 use crate::identity::{BAR0_SIZE, Nameplate, identity};
 use crate::registers::StallLimits;
-use crate::{CardSettings, Place, Role};
+use crate::{CardSettings, Place, Role, StartupStage};
 
 /// The pages of BAR0 before this hold the init segment and the MSI-X table.
 const FIRST_UAR: u32 = 4;
@@ -26,6 +30,10 @@ pub enum Notice {
     Event { eqn: Eqn, eqe: Eqe },
     /// The driver rang for its first command, and guest memory does not show that command.
     UnsharedMemory,
+    /// The driver is about to wait for the firmware, until [`Function::finish_startup_at`].
+    Starting(StartupStage),
+    /// The driver has done something wrong.
+    Mistake(Mistake),
 }
 
 /// How far the driver has brought the function up.
@@ -88,6 +96,9 @@ pub struct Function {
     pub(crate) session: Session,
     pub(crate) path: DataPath,
     pub(crate) cable: bool,
+    pub(crate) health: Health,
+    /// How often all objects have been discarded.
+    sessions: u64,
     pub(crate) notices: Vec<Notice>,
 }
 
@@ -104,6 +115,8 @@ impl Function {
             session: Session::default(),
             path: Self::empty_path(settings, place, nameplate.mac),
             cable: true,
+            health: Health::default(),
+            sessions: 0,
             notices: Vec::new(),
         }
     }
@@ -126,16 +139,36 @@ impl Function {
     /// Discards all that a driver has made. The port's counters belong to the card, and go on.
     pub(crate) fn end_session(&mut self) {
         self.session = Session::default();
+        self.sessions += 1;
+        // The driver is not told, since its queues may be gone.
+        self.path.events = Events::default();
         self.update_link();
         let empty = Self::empty_path(self.settings, self.place, self.nameplate.mac);
         let old = std::mem::replace(&mut self.path, empty);
         (self.path.memory, self.path.counters) = (old.memory, old.counters);
+        self.path.sites = old.sites;
         self.path.counters.release_all();
+    }
+
+    /// A number that changes whenever all objects are discarded.
+    pub fn session_number(&self) -> u64 {
+        self.sessions
+    }
+
+    /// How many pages the driver has lent and not taken back.
+    pub fn pages_held(&self) -> usize {
+        self.session.pages.len()
+    }
+
+    /// Lets `sites` decide what fails in the data path.
+    pub fn set_sites(&mut self, sites: Sites) {
+        self.path.sites = sites;
     }
 
     /// Stops the command interface as well, as a function-level reset does.
     pub(crate) fn disable(&mut self) {
         self.commands.stop();
+        self.health.restart();
         self.end_session();
     }
 
@@ -143,19 +176,26 @@ impl Function {
     pub fn reset(&mut self) {
         self.config.reset();
         self.nameplate = Nameplate::new(self.settings.index, self.place);
+        self.health = Health::default();
         self.disable();
         self.path.counters = Counters::new(self.settings.q_counter_sets);
     }
 
     /// Reads configuration space.
     pub fn config_read(&self, offset: u64, data: &mut [u8]) {
-        self.config.read(offset, data);
+        if self.health.absent { data.fill(0xff) } else { self.config.read(offset, data) }
     }
 
     /// Writes configuration space.
     pub fn config_write(&mut self, offset: u64, data: &[u8]) {
+        if self.health.absent {
+            return;
+        }
+        let was_master = self.config.bus_master();
         if self.config.write(offset, data).is_some() {
             self.disable();
+        } else if self.config.bus_master() && !was_master {
+            self.begin_startup(StartupStage::Boot);
         }
     }
 
@@ -208,7 +248,9 @@ impl Function {
 
     /// What has happened since the last call.
     pub fn take_notices(&mut self) -> impl Iterator<Item = Notice> {
-        let events = self.path.events.take_recent().map(|(eqn, eqe)| Notice::Event { eqn, eqe });
+        let DataPath { events, mistakes, .. } = &mut self.path;
+        self.notices.extend(mistakes.take().chain(events.mistakes.take()).map(Notice::Mistake));
+        let events = events.take_recent().map(|(eqn, eqe)| Notice::Event { eqn, eqe });
         self.notices.drain(..).chain(events)
     }
 
@@ -216,7 +258,7 @@ impl Function {
     /// the next call.
     #[inline]
     pub(crate) fn transmit(&mut self, now: Time, budget: usize, paused: Paused, burst: &mut Burst) {
-        if self.may_dma() {
+        if self.is_running() {
             self.path.transmit(now, budget, paused, burst);
         } else {
             burst.clear();
@@ -238,7 +280,7 @@ impl Function {
         origin: Origin,
         port: RocePort,
     ) {
-        if self.may_dma() {
+        if self.is_running() {
             self.path.receive(now, packet, origin, port);
         }
     }
@@ -250,19 +292,21 @@ impl Function {
 
     /// When the function next has something to do: by `now` if it has work.
     pub(crate) fn next_deadline(&self, now: Time, holds: Holds) -> Time {
-        match self.may_dma() {
+        match self.is_running() {
             false => Time::NEVER,
             true if self.commands.has_waiting() => now,
             true => self.path.next_deadline(now, holds),
         }
     }
 
+    /// Whether the function works and may reach guest memory.
     #[inline]
-    pub(crate) fn may_dma(&self) -> bool {
-        match self.place.role {
+    pub(crate) fn is_running(&self) -> bool {
+        let is_master = match self.place.role {
             Role::Sf(_) => self.borrows_bus,
             _ => self.config.bus_master(),
-        }
+        };
+        is_master && self.health.is_alive()
     }
 
     /// The counters of the function and its port.

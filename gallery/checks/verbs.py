@@ -57,6 +57,10 @@ class Endpoint:
         self.qp.to_rts(attributes)
         self.peer = peer
 
+    def reconnect(self, peer):
+        self.qp.modify(QPAttr(qp_state=e.IBV_QPS_RESET), e.IBV_QP_STATE)
+        self.connect(peer)
+
     def sges(self, pieces):
         return [SGE(self.mr.buf + offset, size, self.mr.lkey) for offset, size in pieces]
 

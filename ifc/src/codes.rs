@@ -27,6 +27,7 @@ codes! {
     /// Whether a command reached the firmware at all.
     DeliveryStatus(u8) {
         OK = 0x0,
+        BAD_SIGNATURE = 0x1,
         BAD_TOKEN = 0x2,
         BAD_BLOCK_NUMBER = 0x3,
         BAD_OUTPUT_POINTER = 0x4,
@@ -34,6 +35,7 @@ codes! {
         FIRMWARE_ERROR = 0x6,
         BAD_INPUT_LENGTH = 0x7,
         BAD_OUTPUT_LENGTH = 0x8,
+        RESERVED_FIELD_SET = 0x9,
         BAD_DESCRIPTOR = 0x10,
     }
 

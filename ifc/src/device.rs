@@ -60,7 +60,10 @@ layouts! {
         cmd_dbell: u32 = 0xc0, 32;
         busy in "initializing": bool = 0xfe0, 1;
         embedded_cpu in "initializing": bool = 0xfe8, 1;
+        can_reset in "initializing": bool = 0xfe1, 1;
         health: HealthBuffer = 0x1000, 0x200;
+        command_ms in "cmd_exec_to": u32 = 0x7fcc, 20;
+        queue_start_ms in "cmd_q_init_to": u32 = 0x7fec, 20;
         internal_timer_h: u32 = 0x8000, 32;
         internal_timer_l: u32 = 0x8020, 32;
         health_counter: u32 = 0x8080, 32;

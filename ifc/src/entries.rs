@@ -137,6 +137,7 @@ layouts! {
         event_type in "type": EventType = 0x8, 8;
         sub_type: u8 = 0x18, 8;
         command_slots in "data.cmd.vector": u32 = 0x100, 32;
+        num_pages in "data.req_pages.num_pages": u32 = 0x120, 32;
         failed_cqn in "data.cq_err.cqn": Cqn = 0x108, 24;
         function_id in "data.vhca_state.function_id": u16 = 0x110, 16;
         port in "data.port.port": u8 = 0x140, 4;

@@ -99,4 +99,18 @@ layouts! {
     DeallocTransportDomainIn = mlx5_ifc_dealloc_transport_domain_in_bits[0x80] {
         transport_domain: Tdn = 0x48, 24;
     }
+
+    DefaultTimeout = mlx5_ifc_default_timeout_bits[0x20] {
+        to_value: u32 = 0xc, 20;
+    }
+
+    DtorReg = mlx5_ifc_dtor_reg_bits[0x200] {
+        pcie_toggle_to: DefaultTimeout = 0x20, 32;
+        health_poll_to: DefaultTimeout = 0xa0, 32;
+        full_crdump_to: DefaultTimeout = 0xc0, 32;
+        fw_reset_to: DefaultTimeout = 0xe0, 32;
+        flush_on_err_to: DefaultTimeout = 0x100, 32;
+        tear_down_to: DefaultTimeout = 0x140, 32;
+        reclaim_pages_to: DefaultTimeout = 0x180, 32;
+    }
 }

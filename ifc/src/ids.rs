@@ -11,21 +11,29 @@ pub trait Id: Copy + Eq + std::hash::Hash + std::fmt::Debug {
 }
 
 macro_rules! ids {
-    ($($(#[$doc:meta])* $name:ident,)*) => {$(
-        newtype!($(#[$doc])* $name(u32));
-
-        impl Id for $name {
-            #[inline(always)]
-            fn new(number: u32) -> Self {
-                Self(number)
-            }
-
-            #[inline(always)]
-            fn number(self) -> u32 {
-                self.0
-            }
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// The numbers of one type of id.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum IdSpace {
+            $($name,)*
         }
-    )*};
+
+        $(
+            newtype!($(#[$doc])* $name(u32) in IdSpace::$name);
+
+            impl Id for $name {
+                #[inline(always)]
+                fn new(number: u32) -> Self {
+                    Self(number)
+                }
+
+                #[inline(always)]
+                fn number(self) -> u32 {
+                    self.0
+                }
+            }
+        )*
+    };
 }
 
 ids! {

@@ -2,6 +2,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::IdSpace;
+
 /// A structure of the device's interface, held as its raw bytes.
 pub trait Layout: FromBytes + IntoBytes + Immutable + KnownLayout + Copy + Default {
     /// The declared fields, for the trace and for checks against the kernel's headers.
@@ -53,6 +55,8 @@ pub struct Field {
     pub width: usize,
     /// The fields inside this one, if it is a structure.
     pub nested: Option<&'static Description>,
+    /// The kind of object that the field names, if it is an id.
+    pub id_space: Option<IdSpace>,
 }
 
 impl Field {
@@ -79,6 +83,8 @@ impl Field {
 pub trait Value: Sized {
     /// The description of a value that is itself a structure.
     const NESTED: Option<&'static Description> = None;
+    /// The kind of object that a value names, if it is an id.
+    const ID_SPACE: Option<IdSpace> = None;
     /// The widest field that the type holds without loss.
     const BITS: usize = size_of::<Self>() * 8;
     /// Reads `width` bits at bit `offset`.
@@ -200,6 +206,7 @@ macro_rules! layouts {
                             offset,
                             width,
                             nested: <$ty as $crate::Value>::NESTED,
+                            id_space: <$ty as $crate::Value>::ID_SPACE,
                         }
                     }),*],
                 };
@@ -257,12 +264,14 @@ macro_rules! member {
 
 /// Declares an integer newtype that a field can hold.
 macro_rules! newtype {
-    ($(#[$doc:meta])* $name:ident($int:ty)) => {
+    ($(#[$doc:meta])* $name:ident($int:ty) $(in $space:expr)?) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub $int);
 
         impl $crate::Value for $name {
+            $(const ID_SPACE: Option<$crate::IdSpace> = Some($space);)?
+
             #[inline(always)]
             fn read(bytes: &[u8], offset: usize, width: usize) -> Self {
                 Self($crate::Value::read(bytes, offset, width))

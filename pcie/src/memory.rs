@@ -47,6 +47,8 @@ struct Region {
 pub struct GuestMemory {
     /// Sorted by address; no two overlap.
     regions: Arc<[Region]>,
+    /// One more than the address of the last access that found no memory, or zero.
+    stray: Arc<AtomicU64>,
 }
 
 impl GuestMemory {
@@ -62,7 +64,7 @@ impl GuestMemory {
         let mut regions = self.without(start, size).regions.to_vec();
         let place = regions.partition_point(|region| region.start < start.0);
         regions.insert(place, Region { start: start.0, size, writable, mapping: mapping.into() });
-        Self { regions: regions.into() }
+        Self { regions: regions.into(), stray: Arc::default() }
     }
 
     /// This map without the mappings that overlap `size` bytes at `start`.
@@ -72,7 +74,10 @@ impl GuestMemory {
             region.start >= start.0.saturating_add(size)
                 || region.start.saturating_add(region.size) <= start.0
         };
-        Self { regions: self.regions.iter().filter(apart).cloned().collect() }
+        Self {
+            regions: self.regions.iter().filter(apart).cloned().collect(),
+            stray: Arc::default(),
+        }
     }
 
     /// Whether nothing is mapped.
@@ -97,7 +102,24 @@ impl GuestMemory {
             let len = len.min((region.size - offset) as usize);
             region.mapping.get_slice(offset as usize, len).ok()
         });
-        found.ok_or(DmaError(address))
+        found.ok_or_else(|| self.miss(address))
+    }
+
+    #[cold]
+    fn miss(&self, address: DmaAddress) -> DmaError {
+        // With nothing mapped the guest is gone, and no address is its driver's mistake.
+        if !self.is_empty() {
+            self.stray.store(address.0.saturating_add(1), Ordering::Relaxed);
+        }
+        DmaError(address)
+    }
+
+    /// The last address since the previous call at which an access found no memory.
+    #[inline]
+    pub fn take_stray_access(&self) -> Option<DmaAddress> {
+        let address = self.stray.load(Ordering::Relaxed).checked_sub(1)?;
+        self.stray.store(0, Ordering::Relaxed);
+        Some(DmaAddress(address))
     }
 
     /// Visits each mapped piece of a range, with the piece's offset in the range.

@@ -141,7 +141,7 @@ impl Burst {
         bytes: Range<usize>,
     ) -> Result<usize, KeyError> {
         let (first, len) = (self.spans.len(), bytes.len());
-        segments.walk(&path.keys, user, bytes.start, len, |span| {
+        segments.walk(path, user, bytes.start, len, |span| {
             self.spans.push(span);
             path.memory.check(span.address, span.len, Direction::Read)
         })?;

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use cxemu_ifc::{CqDoorbell, Cqc, Cqe, CqeOpcode, Cqn, Eqe, EventType, Layout};
+use cxemu_ifc::{CqDoorbell, Cqc, Cqe, CqeOpcode, Cqn, Eqe, EventType, IdSpace, Layout, Qpn};
 use cxemu_net::Time;
 use cxemu_pcie::{DmaAddress, GuestMemory};
 
 use crate::schedule::Sleeper;
-use crate::{DataPath, Ring};
+use crate::{DataPath, DmaPurpose, Ring};
 
 const COUNTER_MASK: u32 = 0xff_ffff;
 
@@ -125,9 +125,10 @@ impl Cq {
 }
 
 impl DataPath {
-    /// Writes a completion and raises the CQ's event if it is due.
+    /// Writes a queue's completion and raises the CQ's event if it is due.
     #[inline]
-    pub(crate) fn complete(&mut self, cqn: Cqn, mut cqe: Cqe) -> Result<(), CqError> {
+    pub(crate) fn complete(&mut self, qpn: Qpn, cqn: Cqn, mut cqe: Cqe) -> Result<(), CqError> {
+        self.mistakes.blame(&self.memory, IdSpace::Qpn, qpn.0);
         let cq = self.cqs.get_mut(cqn).ok_or(CqError::Inaccessible)?;
         if let Some(error) = cq.error {
             return Err(error);
@@ -138,10 +139,12 @@ impl DataPath {
             cqe.set_timestamp_h((self.now.0 >> 32) as u32);
             cqe.set_timestamp_l(self.now.0 as u32);
         }
-        if let Err(error) = cq.write(&self.memory, cqe) {
-            cq.error = Some(error);
-            let event = Eqe::default().with_event_type(EventType::CQ_ERROR).with_failed_cqn(cqn);
-            self.events.announce(&self.memory, event.with_cq_syndrome(error as u8));
+        let aborted = self.sites.dma_fails(qpn, DmaPurpose::WriteCqe);
+        let written =
+            if aborted { Err(CqError::Inaccessible) } else { cq.write(&self.memory, cqe) };
+        if let Err(error) = written {
+            self.mistakes.blame(&self.memory, IdSpace::Cqn, cqn.0);
+            self.fail_cq(cqn, error);
             return Err(error);
         }
         let solicited = failed || cqe.solicited();
@@ -152,6 +155,15 @@ impl DataPath {
             self.hold_event(cqn, 1);
         }
         Ok(())
+    }
+
+    /// Stops a CQ and tells the driver.
+    pub(crate) fn fail_cq(&mut self, cqn: Cqn, error: CqError) {
+        if let Some(cq) = self.cqs.get_mut(cqn) {
+            cq.error = Some(error);
+        }
+        let event = Eqe::default().with_event_type(EventType::CQ_ERROR).with_failed_cqn(cqn);
+        self.events.announce(&self.memory, event.with_cq_syndrome(error as u8));
     }
 
     /// Arms a CQ. Completions that its owner has not yet consumed raise the event too.

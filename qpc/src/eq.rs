@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use cxemu_ifc::{Eqc, Eqe, Eqn, EventType};
+use cxemu_ifc::{Eqc, Eqe, Eqn, EventType, IdSpace};
 use cxemu_pcie::GuestMemory;
 
-use crate::{Ring, Table, limits};
+use crate::{Mistakes, Ring, Table, limits};
 
 const COUNTER_MASK: u32 = 0xff_ffff;
 /// Doorbells arrive late, so a queue can look full when it is not. This many events wait.
@@ -46,16 +46,23 @@ impl Eq {
         self.producer.wrapping_sub(self.consumer) & COUNTER_MASK
     }
 
-    /// Writes waiting events while there is room, and returns the vector to raise, as a bit.
-    fn drain(&mut self, memory: &GuestMemory) -> u64 {
+    /// Writes waiting events while there is room. Returns whether the ring was in reach.
+    fn write_backlog(&mut self, memory: &GuestMemory) -> bool {
+        let mut reached = true;
         while self.unconsumed() < self.ring.entries()
             && let Some(eqe) = self.backlog.pop_front()
         {
             let entry = eqe.with_owner_bit(self.ring.owner(self.producer));
-            if memory.publish(self.ring.span(self.producer, 0).address, &entry).is_ok() {
-                self.producer = self.producer.wrapping_add(1);
+            match memory.publish(self.ring.span(self.producer, 0).address, &entry) {
+                Ok(()) => self.producer = self.producer.wrapping_add(1),
+                Err(_) => reached = false,
             }
         }
+        reached
+    }
+
+    /// The vector to raise, as a bit.
+    fn take_interrupt(&mut self) -> u64 {
         if !self.armed || self.unconsumed() == 0 {
             return 0;
         }
@@ -68,13 +75,19 @@ impl Eq {
 #[derive(Debug)]
 pub struct Events {
     pub queues: Table<Eqn, Eq>,
+    pub mistakes: Mistakes,
     raised: u64,
     recent: VecDeque<(Eqn, Eqe)>,
 }
 
 impl Default for Events {
     fn default() -> Self {
-        Self { queues: Table::new(1..1 << limits::LOG_EQS), raised: 0, recent: VecDeque::new() }
+        Self {
+            queues: Table::new(1..1 << limits::LOG_EQS),
+            mistakes: Mistakes::default(),
+            raised: 0,
+            recent: VecDeque::new(),
+        }
     }
 }
 
@@ -88,8 +101,16 @@ impl Events {
     pub fn post(&mut self, memory: &GuestMemory, eqn: Eqn, eqe: Eqe) {
         if let Some(eq) = self.queues.get_mut(eqn).filter(|eq| eq.backlog.len() < BACKLOG) {
             eq.backlog.push_back(eqe);
-            self.raised |= eq.drain(memory);
+            self.drain(memory, eqn);
         }
+    }
+
+    fn drain(&mut self, memory: &GuestMemory, eqn: Eqn) {
+        let Some(eq) = self.queues.get_mut(eqn) else { return };
+        if !eq.write_backlog(memory) {
+            self.mistakes.blame(memory, IdSpace::Eqn, eqn.0);
+        }
+        self.raised |= eq.take_interrupt();
     }
 
     /// Posts an asynchronous event to the queue that subscribes to it, if any does.
@@ -106,7 +127,7 @@ impl Events {
         if let Some(eq) = self.queues.get_mut(Eqn(doorbell >> 24)) {
             eq.consumer = doorbell & COUNTER_MASK;
             eq.armed |= arm;
-            self.raised |= eq.drain(memory);
+            self.drain(memory, Eqn(doorbell >> 24));
         }
     }
 

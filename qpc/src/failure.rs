@@ -33,7 +33,7 @@ impl Failure {
     pub const BAD_RESPONSE: Self = Self::new(CqeSyndrome::BAD_RESPONSE, 0);
     pub const LOCAL_ACCESS: Self = Self::new(CqeSyndrome::LOCAL_ACCESS, 0);
 
-    const fn new(syndrome: CqeSyndrome, vendor: u8) -> Self {
+    pub const fn new(syndrome: CqeSyndrome, vendor: u8) -> Self {
         Self { syndrome, vendor }
     }
 
@@ -75,6 +75,12 @@ impl Breakdown {
 
     const fn new(event: EventType, cause: Failure) -> Self {
         Self { event, cause }
+    }
+
+    /// The usual cause of an event that reports a QP's failure.
+    pub fn reported_by(event: EventType) -> Option<Self> {
+        let usual = [Self::UNREACHABLE_MEMORY, Self::ACCESS_REFUSED, Self::INVALID_REQUEST];
+        usual.into_iter().find(|breakdown| breakdown.event == event)
     }
 
     pub fn syndromes(self) -> CqeErrorSyndrome {

@@ -4,7 +4,7 @@ use cxemu_ifc::{AccessMode, DataSegment, Layout, MemoryKey, Mkc, MkeyIndex, Pdn,
 use cxemu_net::Span;
 use cxemu_pcie::{DmaAddress, DmaError};
 
-use crate::{Table, TableError, limits};
+use crate::{DataPath, DmaPurpose, Table, TableError, limits};
 
 /// The `qpn` of a key that any QP may use.
 const ANY_QP: Qpn = Qpn(0xff_ffff);
@@ -212,22 +212,6 @@ impl Keys {
         }
     }
 
-    /// Visits the guest memory behind `len` bytes at `address` of a key.
-    #[inline]
-    pub(crate) fn resolve(
-        &self,
-        user: Use,
-        key: MemoryKey,
-        address: u64,
-        len: usize,
-        visit: &mut impl FnMut(Span) -> Result<(), DmaError>,
-    ) -> Result<(), KeyError> {
-        if len == 0 {
-            return Ok(());
-        }
-        self.resolve_within(limits::INDIRECTION, user, key, address, len, visit)
-    }
-
     #[inline]
     fn resolve_within(
         &self,
@@ -287,5 +271,32 @@ impl Keys {
         let context = self.context_mut(key.index()).ok_or(KeyError::BadKey)?;
         *context = context.with_free(true).with_qpn(ANY_QP);
         Ok(())
+    }
+}
+
+impl DataPath {
+    /// Visits the guest memory behind `len` bytes at `address` of a key.
+    #[inline]
+    pub(crate) fn resolve(
+        &self,
+        user: Use,
+        key: MemoryKey,
+        address: u64,
+        len: usize,
+        visit: &mut impl FnMut(Span) -> Result<(), DmaError>,
+    ) -> Result<(), KeyError> {
+        if len == 0 {
+            return Ok(());
+        }
+        let purpose = match user.access {
+            Access::LocalRead | Access::RemoteRead => DmaPurpose::ReadData,
+            _ => DmaPurpose::WriteData,
+        };
+        if self.dma_aborted.get() || self.sites.dma_fails(user.qpn, purpose) {
+            self.dma_aborted.set(true);
+            self.keys.check(user, key, address, len)?;
+            return Err(KeyError::Dma(DmaError(DmaAddress(address))));
+        }
+        self.keys.resolve_within(limits::INDIRECTION, user, key, address, len, visit)
     }
 }

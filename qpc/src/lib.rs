@@ -13,6 +13,7 @@ mod failure;
 mod flush;
 mod keys;
 pub mod limits;
+mod mistakes;
 mod ports;
 mod qp;
 mod receive_queue;
@@ -20,9 +21,12 @@ mod ring;
 mod schedule;
 mod segments;
 mod send_queue;
+mod sites;
 mod table;
 mod umr;
 mod vport;
+
+use std::cell::Cell;
 
 use cxemu_counters::Counters;
 use cxemu_ifc::{Cqn, Pdn, Qpn, Rqtn, Srqn, Tirc, Tirn, Tisc, Tisn};
@@ -37,12 +41,14 @@ pub use cq::{Cq, CqError};
 pub use eq::{Eq, Events};
 pub use ethernet::{Rq, Rqt, Sq, Strides};
 pub use keys::{Keys, Mkey, TooManyTranslations};
+pub use mistakes::{Mistake, Mistakes};
 pub use ports::{Affinity, Holds, Paused, RocePort, SecondPort};
 pub use qp::{Qp, Transition, TransitionError};
 pub use receive_queue::{Order, Owner, ReceiveQueue, ReceiveRing, Srq, XrcTarget};
 pub use ring::{Buffer, Ring};
 pub use schedule::{Queue, QueueKind};
 pub use send_queue::SendQueue;
+pub use sites::{DmaPurpose, FaultSites, Sites, WqeFault, WqeSite};
 pub use table::{Table, TableError};
 pub use vport::{Egress, Origin};
 
@@ -69,6 +75,10 @@ pub struct DataPath {
     pub addresses: Addresses,
     /// Datagrams dropped for their Q_Key.
     pub q_key_violations: u16,
+    pub sites: Sites,
+    pub mistakes: Mistakes,
+    /// Whether a fault has failed a DMA of the queue in hand, which fails its retries as well.
+    dma_aborted: Cell<bool>,
     pub events: Events,
     pub keys: Keys,
     pub pds: Table<Pdn, ()>,
@@ -106,6 +116,9 @@ impl DataPath {
             steering: Steering::default(),
             addresses: Addresses::default(),
             q_key_violations: 0,
+            sites: Sites::default(),
+            mistakes: Mistakes::default(),
+            dma_aborted: Cell::default(),
             events: Events::default(),
             keys: Keys::default(),
             pds: Table::new(1..1 << limits::LOG_DOMAINS),

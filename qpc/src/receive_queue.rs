@@ -1,7 +1,8 @@
 //! Where receive WQEs come from: a queue's own ring, or a shared one.
 
 use cxemu_ifc::{
-    Cqe, Cqn, DataSegment, Eqe, EventType, MemoryKey, Pdn, Qpn, SEGMENT_SIZE, SrqLink, Srqn, Xrcdn,
+    Cqe, Cqn, DataSegment, Eqe, EventType, MemoryKey, Pdn, Qpn, SEGMENT_SIZE, ServiceType, SrqLink,
+    Srqn, Xrcdn,
 };
 use cxemu_net::Payload;
 use cxemu_pcie::{DmaAddress, DmaError, GuestMemory};
@@ -9,7 +10,7 @@ use cxemu_pcie::{DmaAddress, DmaError, GuestMemory};
 use crate::failure::Failure;
 use crate::keys::{Access, Use};
 use crate::segments::Segments;
-use crate::{DataPath, Ring, limits};
+use crate::{DataPath, Ring, WqeFault, WqeSite, limits};
 
 /// Whose a queue's completions and buffers are.
 #[derive(Clone, Copy, Debug)]
@@ -26,9 +27,18 @@ pub(crate) struct Receive {
     pub owner: Owner,
     /// `None` if the WQE could not be read.
     segments: Option<Segments>,
+    /// How a fault makes the WQE fail when it is used.
+    pub forced: Option<Failure>,
 }
 
 impl Receive {
+    /// Shows the WQE to the fault site.
+    #[inline]
+    pub fn expose(self, path: &DataPath, qpn: Qpn, service: Option<ServiceType>) -> Self {
+        let fault = path.sites.on_wqe(WqeSite { qpn, service, opcode: None });
+        Self { forced: fault.and_then(WqeFault::failure), ..self }
+    }
+
     /// The bytes that the WQE has room for.
     pub fn capacity(&self) -> usize {
         self.segments.as_ref().map_or(0, Segments::len)
@@ -43,6 +53,7 @@ impl Receive {
         offset: usize,
         payload: Payload<'_>,
     ) -> Result<(), Failure> {
+        self.forced.map_or(Ok(()), Err)?;
         let segments = self.segments.as_ref().ok_or(Failure::MALFORMED_RECEIVE)?;
         if offset + payload.len() > segments.len().min(1 << limits::LOG_MESSAGE) {
             return Err(Failure::TOO_LONG);
@@ -102,7 +113,12 @@ impl ReceiveRing {
             self.next = link.next_wqe_index();
         }
         let offset = if self.order == Order::Cyclic { 0 } else { SEGMENT_SIZE };
-        Some(Receive { index, owner, segments: self.scatter_list(memory, index, offset) })
+        Some(Receive {
+            index,
+            owner,
+            segments: self.scatter_list(memory, index, offset),
+            forced: None,
+        })
     }
 
     /// The WQEs that wait. Receives have no doorbell, so this reads the record.

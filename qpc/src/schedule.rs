@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use cxemu_ifc::{Cqn, Qpn};
+use cxemu_ifc::{Cqn, IdSpace, Qpn};
 use cxemu_net::{RoceHeader, Time};
 
 use crate::{Affinity, Burst, DataPath, Holds, Paused, Qp, Rq, Sq};
@@ -93,6 +93,8 @@ impl DataPath {
     ) -> Option<R> {
         let mut queue = self.queues.take(qpn)?;
         let result = act(&mut queue.kind, self);
+        self.dma_aborted.set(false);
+        self.mistakes.blame(&self.memory, IdSpace::Qpn, qpn.0);
         if !queue.in_line {
             let next = match &queue.kind {
                 QueueKind::Qp(qp) => qp.next_turn(),

@@ -6,7 +6,7 @@ use cxemu_pcie::{DmaAddress, DmaError};
 use smallvec::SmallVec;
 
 use crate::DataPath;
-use crate::keys::{KeyError, Keys, Use};
+use crate::keys::{KeyError, Use};
 
 /// A buffer behind a key; or, with no key, inline data where it lies in its send queue.
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +64,7 @@ impl Segments {
     #[inline]
     pub fn walk(
         &self,
-        keys: &Keys,
+        path: &DataPath,
         user: Use,
         mut offset: usize,
         mut len: usize,
@@ -81,7 +81,7 @@ impl Segments {
             let part = (segment.len - offset).min(len);
             let address = segment.address.wrapping_add(offset as u64);
             match segment.key {
-                Some(key) => keys.resolve(user, key, address, part, &mut visit)?,
+                Some(key) => path.resolve(user, key, address, part, &mut visit)?,
                 None => visit(Span { address: DmaAddress(address), len: part })
                     .map_err(KeyError::Dma)?,
             }
@@ -100,14 +100,14 @@ impl Segments {
         offset: usize,
         mut payload: Payload<'_>,
     ) -> Result<(), KeyError> {
-        self.walk(&path.keys, user, offset, payload.len(), |span| {
+        self.walk(path, user, offset, payload.len(), |span| {
             payload.take(span.len).write_to(&path.memory, span.address)
         })
     }
 
     /// Appends the whole list's bytes to `bytes`.
     pub fn read(&self, path: &DataPath, user: Use, bytes: &mut Vec<u8>) -> Result<(), KeyError> {
-        self.walk(&path.keys, user, 0, self.len, |span| {
+        self.walk(path, user, 0, self.len, |span| {
             let start = bytes.len();
             bytes.resize(start + span.len, 0);
             path.memory.read(span.address, &mut bytes[start..])

@@ -1,11 +1,11 @@
 //! Reads WQEs from a send ring.
 
 use cxemu_ifc::{ControlSegment, Cqe, DataSegment, Layout, Qpn, SEGMENT_SIZE, WQEBB_SIZE};
-use cxemu_pcie::{DmaAddress, DmaError, GuestMemory};
+use cxemu_pcie::{DmaAddress, DmaError};
 
 use crate::failure::Failure;
 use crate::segments::Segments;
-use crate::{Ring, limits};
+use crate::{DataPath, DmaPurpose, Ring, limits};
 
 /// Room for the largest WQE.
 pub(crate) type WqeBytes = [u8; limits::SEND_WQE_BYTES as usize];
@@ -42,7 +42,7 @@ impl SendQueue {
     #[inline]
     pub(crate) fn fetch<'a>(
         &'a mut self,
-        memory: &GuestMemory,
+        DataPath { memory, sites, .. }: &DataPath,
         qpn: Qpn,
         bytes: &'a mut WqeBytes,
     ) -> Result<Option<WqeReader<'a>>, DmaError> {
@@ -53,6 +53,9 @@ impl SendQueue {
             }
         }
         let index = self.fetched;
+        if sites.dma_fails(qpn, DmaPurpose::FetchWqe) {
+            return Err(DmaError(self.ring.span(index.into(), 0).address));
+        }
         let (head, rest) = bytes.split_at_mut(WQEBB_SIZE);
         self.ring.read(memory, index.into(), 0, head)?;
         let control = ControlSegment::from_prefix(head);

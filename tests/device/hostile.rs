@@ -107,6 +107,9 @@ fn a_cq_that_cannot_be_written_reports_that_once() -> Result<()> {
     a.device.run(&Command::new(Opcode::TO_ERR_QP, Rst2initQpIn::default().with_qpn(qpn)))?;
     a.device.testbed().run_until_idle()?;
     assert_eq!(a.device.take_events()?, [Event::CqError { cqn, syndrome: 2 }]);
+    let findings = a.device.testbed().emulator().findings().to_vec();
+    let strays = findings.iter().flat_map(|finding| &finding.object).map(|object| object.id);
+    assert_eq!(strays.collect::<Vec<_>>(), [qpn.0, cqn.0]);
     assert_still_works(&a.device, &b.device)
 }
 

@@ -11,14 +11,14 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 
 use cxemu_counters::{Counters, NameError};
-use cxemu_fw::{Detail, Function, ObjectInfo};
+use cxemu_fw::{Detail, Function, HealthError, ObjectInfo};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use client::{ClientError, GUEST_PORT, request};
 pub(crate) use listener::serve;
 
-use crate::{Emulator, Error, Result, Target, UnknownName};
+use crate::{Emulator, Error, Result, RuleId, Target, UnknownName};
 
 /// The longest request, in bytes.
 const MAX_REQUEST: usize = 4096;
@@ -73,7 +73,22 @@ pub enum Request {
     },
     /// Answered by a list of [`RuleReport`](crate::RuleReport).
     FaultList {},
+    FaultRemove {
+        rule: RuleId,
+    },
     FaultClear {},
+    /// Answered by a list of [`Finding`](crate::Finding).
+    Findings {},
+    FindingsClear {},
+    Health {
+        #[serde(flatten)]
+        at: Target,
+        syndrome: u8,
+        #[serde(default)]
+        ext: u16,
+        #[serde(default)]
+        fatal: bool,
+    },
     /// Answered by a list of [`PortReport`](crate::PortReport).
     Ports {},
     Link {
@@ -113,6 +128,22 @@ impl Emulator {
             Request::FaultList {} => json!(self.faults()),
             Request::FaultClear {} => {
                 self.clear_faults();
+                Value::Null
+            }
+            Request::FaultRemove { rule } => {
+                self.remove_fault(rule)?;
+                Value::Null
+            }
+            Request::Findings {} => json!(self.findings()),
+            Request::FindingsClear {} => {
+                self.clear_findings();
+                Value::Null
+            }
+            Request::Health { syndrome: 0, fatal: true, .. } => {
+                return Err(Error::FatalWithoutSyndrome);
+            }
+            Request::Health { at, syndrome, ext, fatal } => {
+                self.target(at)?.report_health(HealthError { syndrome, extension: ext, fatal });
                 Value::Null
             }
             Request::Ports {} => json!(self.ports()),

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use cxemu_ifc::{Opcode, RegisterId, Status};
+use cxemu_fw::CommandError;
+use cxemu_ifc::{CommandHeader, DeliveryStatus, IdSpace, Layout, Opcode, Qpn, RegisterId, Status};
 
 use super::RuleId;
+use super::action::{self, Action};
 use super::words::{RuleError, Word, Words};
 use crate::fields::{CommandKind, Fields, PlacedField};
+use crate::findings::roles;
 
-const KEYS: &[&str] = &["op", "reg", "do", "status", "syndrome", "ms", "us", "field", "value"];
-const NEEDS_ACTION: &str = "`do=` with fail, delay, hang, lose_interrupt or alter";
+const KEYS: &[&str] = &["op", "reg", "status", "delivery", "field", "value"];
 
 /// The driver's logs name these so; an identifier cannot start with a digit.
 const DRIVER_NAMES: &[(&str, Opcode)] =
@@ -19,7 +21,7 @@ const DRIVER_NAMES: &[(&str, Opcode)] =
 pub(super) struct CommandRule {
     kind: Option<CommandKind>,
     conditions: Vec<Condition>,
-    action: Action,
+    action: Action<Treatment>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -30,8 +32,9 @@ struct Condition {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Action {
-    Fail { status: Status, syndrome: u32 },
+pub(super) enum Treatment {
+    Fail(CommandError),
+    Reject(DeliveryStatus),
     Delay(Duration),
     Hang,
     LoseInterrupt,
@@ -42,25 +45,55 @@ enum Action {
 #[derive(Debug, Default)]
 pub(crate) struct CommandEffects {
     pub fired: Vec<RuleId>,
-    /// The status and syndrome to give instead of executing it.
-    pub failure: Option<(Status, u32)>,
+    /// The answer to give instead of executing it.
+    pub failure: Option<CommandError>,
+    pub rejection: Option<DeliveryStatus>,
     pub delay: Duration,
     pub hangs: bool,
     pub loses_interrupt: bool,
     pub alterations: Vec<(PlacedField, u64)>,
 }
 
+impl CommandEffects {
+    pub(super) fn add(&mut self, rule: RuleId, treatment: Option<Treatment>) {
+        self.fired.push(rule);
+        match treatment {
+            Some(Treatment::Fail(failure)) => self.failure = self.failure.or(Some(failure)),
+            Some(Treatment::Reject(status)) => self.rejection = self.rejection.or(Some(status)),
+            Some(Treatment::Delay(delay)) => self.delay += delay,
+            Some(Treatment::Hang) => self.hangs = true,
+            Some(Treatment::LoseInterrupt) => self.loses_interrupt = true,
+            Some(Treatment::Alter { field, value }) => self.alterations.push((field, value)),
+            None => {}
+        }
+    }
+
+    pub fn reaches_firmware(&self) -> bool {
+        !self.hangs && self.failure.is_none() && self.rejection.is_none()
+    }
+}
+
+/// Where a command's input has the queue that the command is about.
+fn qp_field(opcode: Opcode) -> Option<PlacedField> {
+    roles::of(opcode)?.subject().filter(|field| field.id_space() == Some(IdSpace::Qpn))
+}
+
+/// The queue that a command is about, or zero.
+pub(super) fn qp_of(input: &[u8]) -> Qpn {
+    let field = qp_field(CommandHeader::from_prefix(input).opcode());
+    Qpn(field.and_then(|field| field.read(input)).unwrap_or(0) as u32)
+}
+
 impl CommandRule {
-    /// `common_keys` are those of every site, which are already taken.
-    pub fn parse(words: &mut Words, common_keys: &[&str]) -> Result<Self, RuleError> {
+    pub fn parse(words: &mut Words) -> Result<Self, RuleError> {
         let kind = parse_kind(words)?;
         let fields = kind.map_or_else(Fields::header, CommandKind::input).numbers();
-        let mut keys = [KEYS, common_keys].concat();
+        let mut keys = KEYS.to_vec();
         let mut conditions = Vec::new();
         for (name, field) in &fields {
             // The prefix reaches a field that has the name of a key.
             let word = words.take(&format!("in.{name}"));
-            let is_key = KEYS.contains(&name.as_str());
+            let is_key = [KEYS, action::KEYS].concat().contains(&name.as_str());
             let bare = if is_key { None } else { words.take(name) };
             for word in word.into_iter().chain(bare) {
                 conditions.push(Condition::parse(word, *field)?);
@@ -71,28 +104,19 @@ impl CommandRule {
             let note = if kind.is_none() { " (a command's own fields need `op=`)" } else { "" };
             return Err(word.error(format!("{unknown}{note}")));
         }
-        Ok(Self { kind, conditions, action: Action::parse(words, kind)? })
+        let action = Action::parse(words, TREATMENTS, |parse, words| parse(words, kind))?;
+        let has_qp = kind.is_some_and(|kind| qp_field(kind.opcode).is_some());
+        Ok(Self { kind, conditions, action: if has_qp { action } else { action.without_qp()? } })
     }
 
-    pub fn matches(&self, input: &[u8]) -> bool {
+    /// The rule's action, if it matches.
+    pub fn action_on(&self, input: &[u8]) -> Option<Action<Treatment>> {
         let seen = CommandKind::of(input);
         let holds = |condition: &Condition| {
             condition.field.read(input).is_some_and(|n| n & condition.mask == condition.value)
         };
-        self.kind.is_none_or(|kind| kind == seen || kind == CommandKind { register: None, ..seen })
-            && self.conditions.iter().all(holds)
-    }
-
-    pub fn apply(&self, effects: &mut CommandEffects) {
-        match self.action {
-            Action::Fail { status, syndrome } => {
-                effects.failure.get_or_insert((status, syndrome));
-            }
-            Action::Delay(delay) => effects.delay += delay,
-            Action::Hang => effects.hangs = true,
-            Action::LoseInterrupt => effects.loses_interrupt = true,
-            Action::Alter { field, value } => effects.alterations.push((field, value)),
-        }
+        let is_kind = |kind| kind == seen || kind == CommandKind { register: None, ..seen };
+        (self.kind.is_none_or(is_kind) && self.conditions.iter().all(holds)).then_some(self.action)
     }
 }
 
@@ -125,18 +149,26 @@ impl Condition {
     }
 }
 
-impl Action {
-    fn parse(words: &mut Words, kind: Option<CommandKind>) -> Result<Self, RuleError> {
-        type Parser = fn(&mut Words, Option<CommandKind>) -> Result<Action, RuleError>;
-        const ACTIONS: &[(&str, Parser)] = &[
-            ("fail", |words, _| Action::parse_fail(words)),
-            ("delay", |words, _| words.required_duration().map(Action::Delay)),
-            ("hang", |_, _| Ok(Action::Hang)),
-            ("lose_interrupt", |_, _| Ok(Action::LoseInterrupt)),
-            ("alter", Action::parse_alter),
-        ];
-        let action = words.take("do").ok_or(RuleError::Missing(NEEDS_ACTION))?;
-        action.name("action", ACTIONS)?(words, kind)
+type Parser = fn(&mut Words, Option<CommandKind>) -> Result<Treatment, RuleError>;
+
+const TREATMENTS: &[(&str, Parser)] = &[
+    ("fail", |words, _| Treatment::parse_fail(words)),
+    ("reject", |words, _| Treatment::parse_reject(words)),
+    ("delay", |words, _| words.required_duration().map(Treatment::Delay)),
+    ("hang", |_, _| Ok(Treatment::Hang)),
+    ("lose_interrupt", |_, _| Ok(Treatment::LoseInterrupt)),
+    ("alter", Treatment::parse_alter),
+];
+
+impl Treatment {
+    fn parse_reject(words: &mut Words) -> Result<Self, RuleError> {
+        let Some(word) = words.take("delivery") else {
+            return Ok(Self::Reject(DeliveryStatus::FIRMWARE_ERROR));
+        };
+        match word.code("delivery status", DeliveryStatus::NAMED, 0x7f, DeliveryStatus)? {
+            DeliveryStatus::OK => Err(word.error("this status is no failure")),
+            status => Ok(Self::Reject(status)),
+        }
     }
 
     fn parse_fail(words: &mut Words) -> Result<Self, RuleError> {
@@ -148,7 +180,7 @@ impl Action {
             },
         };
         let syndrome = words.number("syndrome", 0..=u32::MAX.into())?.unwrap_or(0);
-        Ok(Self::Fail { status, syndrome })
+        Ok(Self::Fail(CommandError::new(status, syndrome)))
     }
 
     fn parse_alter(words: &mut Words, kind: Option<CommandKind>) -> Result<Self, RuleError> {

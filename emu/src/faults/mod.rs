@@ -1,105 +1,34 @@
 //! Fault rules: a site, a match, a trigger and an action. `docs/faults.md` has the grammar.
 
+mod action;
+mod active;
 mod command;
+mod moment;
 mod packet;
+mod queue;
+mod rule;
 mod trigger;
 mod words;
 
-use std::fmt;
-use std::str::FromStr;
+use std::cell::RefCell;
+use std::rc::Rc;
 
+use cxemu_fw::{DmaPurpose, FaultSites, Function, Sites, StartupStage, WqeFault, WqeSite};
 use cxemu_ifc::Qpn;
-use cxemu_net::Packet;
-use rand::SeedableRng;
-use rand::rngs::Xoshiro256PlusPlus;
-use serde::{Deserialize, Serialize};
+use cxemu_net::{Packet, Time};
 
+pub(crate) use active::MAX_RULES;
+use active::{ActiveRules, Place, Waiting};
+pub use active::{RuleId, RuleReport};
 pub(crate) use command::CommandEffects;
-use command::CommandRule;
 pub use packet::Direction;
 pub(crate) use packet::PacketEffects;
-use packet::PacketRule;
-use trigger::{Tally, Trigger};
+pub use rule::Rule;
+use rule::Site;
 pub use words::RuleError;
-use words::Words;
 
-use crate::function_id::Shape;
-use crate::{Error, FunctionId, Target};
-
-/// The most rules that can be active at once.
-pub(crate) const MAX_RULES: usize = 1024;
-
-/// A fault rule, parsed from its text.
-#[derive(Clone, Debug)]
-pub struct Rule {
-    text: String,
-    card: Option<u8>,
-    function: Option<u8>,
-    trigger: Trigger,
-    site: Site,
-}
-
-#[derive(Clone, Debug)]
-enum Site {
-    Command(CommandRule),
-    Packet(PacketRule),
-}
-
-impl FromStr for Rule {
-    type Err = RuleError;
-
-    fn from_str(text: &str) -> Result<Self, RuleError> {
-        type Parser = fn(&mut Words, &[&str]) -> Result<Site, RuleError>;
-        const SITES: &[(&str, Parser)] = &[
-            ("cmd", |words, keys| CommandRule::parse(words, keys).map(Site::Command)),
-            ("packet", |words, keys| PacketRule::parse(words, keys).map(Site::Packet)),
-        ];
-        let (site, mut words) = Words::split(text)?;
-        let parse_site = site.name("site", SITES)?;
-        let card = words.number("card", 0..=u8::MAX.into())?;
-        let function = words.number("function", 0..=u8::MAX.into())?;
-        let trigger = Trigger::parse(&mut words)?;
-        let site = parse_site(&mut words, &[&["card", "function"], trigger::KEYS].concat())?;
-        words.finish()?;
-        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        Ok(Self { text, card, function, trigger, site })
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-impl Rule {
-    /// Like `str::parse`, with an error that quotes the rule.
-    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
-        text.parse().map_err(|problem| Error::Rule { rule: text.into(), problem })
-    }
-
-    /// Refuses a rule for a card or a function that does not exist.
-    pub(crate) fn check_target(&self, shape: Shape) -> Result<(), Error> {
-        let target = Target { function: self.function, ..Target::card(self.card.unwrap_or(0)) };
-        let refusal =
-            |problem| Error::RuleTarget { rule: self.text.clone(), problem: Box::new(problem) };
-        shape.find(target).map(drop).map_err(refusal)
-    }
-}
-
-/// A rule's number, from 1 in the order in which rules were added.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RuleId(pub u64);
-
-/// What a rule has done.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RuleReport {
-    pub id: RuleId,
-    pub rule: String,
-    /// Its matches, until it could fire no more.
-    pub matched: u64,
-    pub fired: u64,
-}
+use crate::trace::{Record, Trace};
+use crate::{Error, FunctionId};
 
 /// A place on the packet path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,114 +37,176 @@ pub(crate) struct PacketSite {
     pub direction: Direction,
 }
 
-struct ActiveRule {
-    id: RuleId,
-    rule: Rule,
-    tally: Tally,
-    /// Its own, so that its choices do not depend on what other rules draw.
-    random: Xoshiro256PlusPlus,
-}
-
-impl ActiveRule {
-    /// The rule's site, if the rule can still fire on `function`.
-    fn site_on(&self, function: FunctionId) -> Option<&Site> {
-        let applies = self.rule.card.is_none_or(|card| card == function.card_index())
-            && self.rule.function.is_none_or(|index| index == function.index());
-        (applies && !self.rule.trigger.is_spent(self.tally)).then_some(&self.rule.site)
-    }
-
-    fn first_match(&self, site: PacketSite, qp: Qpn, packet: &Packet) -> Option<u32> {
-        let Site::Packet(rule) = self.site_on(site.function)? else { return None };
-        rule.first_match(site.direction, qp, packet)
-    }
-
-    fn fires(&mut self) -> bool {
-        self.rule.trigger.pull(&mut self.tally, &mut self.random)
-    }
-
-    fn report(&self) -> RuleReport {
-        let Tally { matched, fired } = self.tally;
-        RuleReport { id: self.id, rule: self.rule.text.clone(), matched, fired }
-    }
-}
-
-/// The active rules.
+/// The active rules, as each site sees them.
 pub(crate) struct Faults {
-    rules: Vec<ActiveRule>,
-    cleared_unfired: Vec<RuleReport>,
-    last_id: RuleId,
-    seeds: Xoshiro256PlusPlus,
+    /// Shared with the sites inside the functions' data paths.
+    active: Rc<RefCell<ActiveRules>>,
+    seed: u64,
+    has_packet_rules: bool,
+    has_timers: bool,
 }
 
 impl Faults {
     pub fn new(seed: u64) -> Self {
-        Self {
-            rules: Vec::new(),
-            cleared_unfired: Vec::new(),
-            last_id: RuleId::default(),
-            seeds: SeedableRng::seed_from_u64(seed),
-        }
+        Self { active: Rc::default(), seed, has_packet_rules: false, has_timers: false }
     }
 
     pub fn add(&mut self, rule: Rule) -> Result<RuleId, Error> {
-        if self.rules.len() >= MAX_RULES {
-            return Err(Error::TooManyRules);
-        }
-        self.last_id.0 += 1;
-        let random = SeedableRng::seed_from_u64(rand::Rng::next_u64(&mut self.seeds));
-        self.rules.push(ActiveRule { id: self.last_id, rule, tally: Tally::default(), random });
-        Ok(self.last_id)
+        let id = self.active.borrow_mut().add(rule, self.seed)?;
+        self.note_sites();
+        Ok(id)
     }
 
-    pub fn clear(&mut self) {
-        self.cleared_unfired = self.unfired();
-        self.cleared_unfired.truncate(MAX_RULES);
-        self.rules.clear();
+    /// Removes the rules whose ids are `unwanted`, and says how many there were.
+    pub fn remove(&mut self, unwanted: impl Fn(RuleId) -> bool) -> usize {
+        let removed = self.active.borrow_mut().remove(unwanted);
+        self.note_sites();
+        removed
+    }
+
+    fn any_at(&self, is_site: fn(&Site) -> bool) -> bool {
+        self.active.borrow().rules.iter().any(|active| is_site(&active.rule.site))
+    }
+
+    fn note_sites(&mut self) {
+        self.has_packet_rules = self.any_at(|site| matches!(site, Site::Packet(_)));
+        self.has_timers = self.any_at(|site| matches!(site, Site::Timer(_)));
     }
 
     pub fn reports(&self) -> Vec<RuleReport> {
-        self.rules.iter().map(ActiveRule::report).collect()
+        self.active.borrow().reports()
     }
 
-    /// The rules that never fired, cleared ones too.
+    /// The rules that never fired, removed ones too.
     pub fn unfired(&self) -> Vec<RuleReport> {
-        let all = self.cleared_unfired.iter().cloned().chain(self.reports());
-        all.filter(|report| report.fired == 0).collect()
+        self.active.borrow().unfired()
     }
 
     /// Shows a command to every rule.
     pub fn on_command(&mut self, function: FunctionId, input: &[u8]) -> CommandEffects {
         let mut effects = CommandEffects::default();
-        for active in &mut self.rules {
-            if matches!(active.site_on(function), Some(Site::Command(rule)) if rule.matches(input))
-                && active.fires()
-                && let Site::Command(rule) = &active.rule.site
-            {
-                rule.apply(&mut effects);
-                effects.fired.push(active.id);
-            }
-        }
+        self.active.borrow_mut().pull(
+            Place { function, qp: command::qp_of(input) },
+            |site| if let Site::Command(rule) = site { rule.action_on(input) } else { None },
+            |id, action| effects.add(id, action),
+        );
         effects
     }
 
     /// The place in `packet` of the first frame that any rule matches. `qp` is the card's own.
     #[inline]
     pub fn first_match(&self, site: PacketSite, qp: Qpn, packet: &Packet) -> Option<u32> {
-        self.rules.iter().filter_map(|active| active.first_match(site, qp, packet)).min()
+        if !self.has_packet_rules {
+            return None;
+        }
+        let active = self.active.borrow();
+        let places = active.rules.iter().filter_map(|active| match active.site_on(site.function) {
+            Some(Site::Packet(rule)) => rule.first_match(site.direction, qp, packet),
+            _ => None,
+        });
+        places.min()
     }
 
     /// Shows a single frame to every rule.
-    pub fn on_packet(&mut self, site: PacketSite, qp: Qpn, packet: &Packet) -> PacketEffects {
+    pub fn on_packet(&mut self, at: PacketSite, qp: Qpn, packet: &Packet) -> PacketEffects {
         let mut effects = PacketEffects::default();
-        for active in &mut self.rules {
-            if active.first_match(site, qp, packet).is_some()
-                && active.fires()
-                && let Site::Packet(rule) = &active.rule.site
-            {
-                rule.apply(&mut effects);
-            }
-        }
+        self.active.borrow_mut().pull(
+            Place { function: at.function, qp },
+            |site| match site {
+                Site::Packet(rule) => {
+                    rule.first_match(at.direction, qp, packet).and(Some(rule.action))
+                }
+                _ => None,
+            },
+            |_, action| action.into_iter().for_each(|action| effects.add(action)),
+        );
         effects
+    }
+
+    /// Shows a start of the firmware to every rule, and says when it ends.
+    pub fn on_startup(&mut self, now: Time, function: FunctionId, stage: StartupStage) -> Time {
+        let mut ready_at = now;
+        self.active.borrow_mut().pull(
+            Place { function, qp: Qpn(0) },
+            |site| match site {
+                Site::Startup(rule) if rule.stage == stage => Some(rule.action),
+                _ => None,
+            },
+            |_, action| {
+                let end = action.map(|busy| busy.map_or(Time::NEVER, |delay| now + delay));
+                ready_at = ready_at.max(end.unwrap_or(now));
+            },
+        );
+        ready_at
+    }
+
+    /// The sites for a function's data path, which has none while no rule needs them.
+    pub fn sites(&self, function: FunctionId) -> Sites {
+        let needed = self.any_at(|site| matches!(site, Site::Wqe(_) | Site::Dma(_)));
+        Sites(needed.then(|| Rc::new(QueueSites { function, active: self.active.clone() }) as _))
+    }
+
+    /// Fires the timers that are due, and returns when the next is.
+    #[inline]
+    pub fn tick(&mut self, now: Time, functions: impl Iterator<Item = FunctionId>) -> Time {
+        if !self.has_timers {
+            return Time::NEVER;
+        }
+        self.active.borrow_mut().tick(now, &functions.collect::<Vec<_>>())
+    }
+
+    /// Lets a function's incidents that are due happen.
+    pub fn strike(
+        &mut self,
+        now: Time,
+        id: FunctionId,
+        function: &mut Function,
+        trace: &mut Trace,
+    ) {
+        // Taken first, since an incident can lead to a site.
+        let due = self.active.borrow_mut().take_due(now, id);
+        for Waiting { rule, incident, .. } in due {
+            trace.record(now, id, || Record::incident(rule, incident));
+            function.suffer(now, incident);
+        }
+    }
+
+    /// When [`Self::strike`] next has something to do.
+    pub fn next_incident(&self, now: Time) -> Time {
+        self.active.borrow().next_incident(now)
+    }
+}
+
+struct QueueSites {
+    function: FunctionId,
+    active: Rc<RefCell<ActiveRules>>,
+}
+
+impl FaultSites for QueueSites {
+    fn on_wqe(&self, wqe: WqeSite) -> Option<WqeFault> {
+        let mut first = None;
+        self.active.borrow_mut().pull(
+            Place { function: self.function, qp: wqe.qpn },
+            |site| match site {
+                Site::Wqe(rule) if rule.matches(wqe) => Some(rule.action),
+                _ => None,
+            },
+            |_, fault| first = first.or(fault),
+        );
+        first
+    }
+
+    fn dma_fails(&self, qp: Qpn, purpose: DmaPurpose) -> bool {
+        let mut fails = false;
+        self.active.borrow_mut().pull(
+            Place { function: self.function, qp },
+            |site| match site {
+                Site::Dma(rule) if rule.matches(qp, purpose) => Some(rule.action),
+                _ => None,
+            },
+            |_, abort| fails |= abort.is_some(),
+        );
+        fails
     }
 }
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 use cxemu_ifc::Qpn;
 use cxemu_net::{Packet, Psn, Transport, wire};
 
+use super::action::{Action, Parser};
 use super::words::{RuleError, Words};
 
-const KEYS: &[&str] = &["dir", "kind", "qp", "opcode", "psn", "do", "ms", "us"];
-const NEEDS_ACTION: &str = "`do=` with drop, ecn, corrupt, damage, duplicate, delay or reorder";
-const ROCE_ONLY: &str = "`qp=`, `opcode=`, `psn=`, `do=ecn` and `do=corrupt` are for RoCE only";
+const ROCE_ONLY: &str =
+    "`qp=`, `opcode=`, `psn=`, `do=ecn`, `do=corrupt` and events are for RoCE only";
 const MAX_24_BITS: u64 = 0xff_ffff;
 
 /// How long a reordered packet waits for another to overtake it.
@@ -43,7 +43,7 @@ fn opcode_names() -> Vec<(&'static str, OpcodeMatch)> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Action {
+pub(super) enum Mishap {
     Drop,
     Ecn,
     Corrupt,
@@ -75,35 +75,33 @@ pub(super) struct PacketRule {
     qp: Option<Qpn>,
     opcode: Option<OpcodeMatch>,
     psn: Option<Psn>,
-    action: Action,
+    pub action: Action<Mishap>,
 }
 
 impl PacketRule {
-    /// `common_keys` are those of every site, which are already taken.
-    pub fn parse(words: &mut Words, common_keys: &[&str]) -> Result<Self, RuleError> {
+    pub fn parse(words: &mut Words) -> Result<Self, RuleError> {
         const DIRECTIONS: &[(&str, Direction)] = &[("tx", Direction::Tx), ("rx", Direction::Rx)];
         const KINDS: &[(&str, Kind)] = &[("roce", Kind::Roce), ("plain", Kind::Plain)];
-        if let Some((word, unknown)) = words.unknown(&[KEYS, common_keys].concat()) {
-            return Err(word.error(unknown));
-        }
+        words.only(&["dir", "kind", "qp", "opcode", "psn"])?;
         let direction = words.take("dir").map(|word| word.name("direction", DIRECTIONS));
         let opcode = words
             .take("opcode")
             .map(|word| word.code("opcode", &opcode_names(), 0xff, OpcodeMatch::Exact));
-        let action = Action::parse(words)?;
+        let action = Action::parse_from(words, ACTIONS)?;
+        let damages = matches!(action, Action::Own(Mishap::Damage));
         // A switch drops a damaged frame, so only damage on the last cable reaches a card.
-        let usual_direction = if action == Action::Damage { Direction::Rx } else { Direction::Tx };
+        let usual_direction = if damages { Direction::Rx } else { Direction::Tx };
         let mut rule = Self {
             direction: direction.transpose()?.unwrap_or(usual_direction),
             kind: None,
-            qp: words.number("qp", 0..=MAX_24_BITS)?.map(Qpn),
+            qp: words.qp()?,
             opcode: opcode.transpose()?,
             psn: words.number("psn", 0..=MAX_24_BITS)?.map(Psn::new),
             action,
         };
         let names_header = rule.qp.is_some() || rule.opcode.is_some() || rule.psn.is_some();
-        rule.kind =
-            (names_header || matches!(action, Action::Ecn | Action::Corrupt)).then_some(Kind::Roce);
+        let changes_header = matches!(action, Action::Own(Mishap::Ecn | Mishap::Corrupt));
+        rule.kind = (names_header || changes_header || action.needs_qp()).then_some(Kind::Roce);
         if let Some(word) = words.take("kind") {
             let kind = word.name("kind", KINDS)?;
             if *rule.kind.get_or_insert(kind) != kind {
@@ -135,33 +133,28 @@ impl PacketRule {
             && place < train.count;
         matches.then_some(place)
     }
+}
 
-    pub fn apply(&self, effects: &mut PacketEffects) {
-        match self.action {
-            Action::Drop => effects.dropped = true,
-            Action::Ecn => effects.marked = true,
-            Action::Corrupt => effects.corrupted = true,
-            Action::Damage => effects.damaged = true,
-            Action::Duplicate => effects.extra_copies += 1,
-            Action::Delay(delay) => effects.delay += delay,
-            Action::Reorder(patience) => effects.reorder = Some(patience),
+impl PacketEffects {
+    pub(super) fn add(&mut self, mishap: Mishap) {
+        match mishap {
+            Mishap::Drop => self.dropped = true,
+            Mishap::Ecn => self.marked = true,
+            Mishap::Corrupt => self.corrupted = true,
+            Mishap::Damage => self.damaged = true,
+            Mishap::Duplicate => self.extra_copies += 1,
+            Mishap::Delay(delay) => self.delay += delay,
+            Mishap::Reorder(patience) => self.reorder = Some(patience),
         }
     }
 }
 
-impl Action {
-    fn parse(words: &mut Words) -> Result<Self, RuleError> {
-        type Parser = fn(&mut Words) -> Result<Action, RuleError>;
-        const ACTIONS: &[(&str, Parser)] = &[
-            ("drop", |_| Ok(Action::Drop)),
-            ("ecn", |_| Ok(Action::Ecn)),
-            ("corrupt", |_| Ok(Action::Corrupt)),
-            ("damage", |_| Ok(Action::Damage)),
-            ("duplicate", |_| Ok(Action::Duplicate)),
-            ("delay", |words| words.required_duration().map(Action::Delay)),
-            ("reorder", |words| Ok(Action::Reorder(words.duration()?.unwrap_or(REORDER_PATIENCE)))),
-        ];
-        let action = words.take("do").ok_or(RuleError::Missing(NEEDS_ACTION))?;
-        action.name("action", ACTIONS)?(words)
-    }
-}
+const ACTIONS: &[(&str, Parser<Mishap>)] = &[
+    ("drop", |_| Ok(Mishap::Drop)),
+    ("ecn", |_| Ok(Mishap::Ecn)),
+    ("corrupt", |_| Ok(Mishap::Corrupt)),
+    ("damage", |_| Ok(Mishap::Damage)),
+    ("duplicate", |_| Ok(Mishap::Duplicate)),
+    ("delay", |words| words.required_duration().map(Mishap::Delay)),
+    ("reorder", |words| Ok(Mishap::Reorder(words.duration()?.unwrap_or(REORDER_PATIENCE)))),
+];

@@ -102,7 +102,7 @@ fn the_actions_of_several_rules_combine() {
     ];
     let effects = faults(0, &rules).on_command(CARD, &[0; 16]);
     assert_eq!(effects.fired, [1, 3, 4, 5].map(RuleId));
-    assert_eq!(effects.failure, Some((Status(0x0f), 0x5a)));
+    assert_eq!(effects.failure, Some(cxemu_fw::CommandError::new(Status(0x0f), 0x5a)));
     assert_eq!((effects.delay, effects.hangs), (Duration::from_micros(3005), false));
 }
 
@@ -110,7 +110,7 @@ fn the_actions_of_several_rules_combine() {
 fn a_rule_that_never_fired_is_remembered_after_clearing() {
     let mut faults = faults(0, &["cmd do=hang", "cmd nth=2 do=hang"]);
     faults.on_command(CARD, &[0; 16]);
-    faults.clear();
+    faults.remove(|_| true);
     let rule = "cmd nth=2 do=hang".into();
     assert_eq!(faults.unfired(), [RuleReport { id: RuleId(2), rule, matched: 1, fired: 0 }]);
     assert_eq!(faults.reports(), []);
@@ -128,6 +128,10 @@ fn a_misspelt_word_is_refused_with_its_place_and_the_nearest_name() {
         ("cmd reg=PPCTN do=hang", "word 2 (reg=PPCTN)", "PPCNT"),
         ("cmd op=CREATE_QP counter_set=1 do=hang", "word 3 (counter_set=1)", "qpc.counter_set_id"),
         ("cmd op=CREATE_QP do=alter field=qp value=1", "word 4 (field=qp)", "qpn"),
+        ("dma acess=cqe do=fail", "word 2 (acess=cqe)", "access"),
+        ("wqe do=fail syndrome=FLUSH", "word 3 (syndrome=FLUSH)", "FLUSHED"),
+        ("packet do=linkdown", "word 2 (do=linkdown)", "link_down"),
+        ("timer do=event type=WQ_FATL id=1", "word 3 (type=WQ_FATL)", "WQ_FATAL"),
         ("packet probabilty=1 do=drop", "word 2 (probabilty=1)", "probability"),
         ("packet opcode=WRITE_MIDDLE do=drop", "word 2 (opcode=WRITE_MIDDLE)", "RDMA_WRITE_MIDDLE"),
     ] {
@@ -157,6 +161,14 @@ fn a_rule_that_makes_no_sense_is_refused() {
         ("packet probability=NaN do=drop", "from 0 to 1"),
         ("packet psn=0x1000000 do=drop", "from 0 to 16777215"),
         ("packet kind=plain do=ecn", "RoCE only"),
+        ("cmd do=reject delivery=OK", "no failure"),
+        ("cmd op=ALLOC_PD do=event type=WQ_FATAL", "the number of the QP"),
+        ("wqe do=event type=CQ_ERROR", "the number of the CQ or SRQ"),
+        ("wqe queue=receive do=hang", "send queues only"),
+        ("timer do=health fatal=1 syndrome=0", "from 1 to 255"),
+        ("timer period_ms=0 do=reset", "from 1 to"),
+        ("timer do=request_pages", "needs `pages=`"),
+        ("timer do=reset ms=1", "does not go with"),
     ] {
         let message = rule.parse::<Rule>().unwrap_err().to_string();
         assert!(message.contains(cause), "{rule}: {message}");
@@ -165,7 +177,19 @@ fn a_rule_that_makes_no_sense_is_refused() {
 
 #[test]
 fn the_documented_rules_parse() {
-    let is_rule = |line: &&str| line.starts_with("cmd ") || line.starts_with("packet ");
+    let sites = ["cmd ", "packet ", "wqe ", "dma ", "startup ", "timer "];
+    let is_rule = |line: &&str| sites.iter().any(|site| line.starts_with(site));
     let rules: Vec<_> = include_str!("../../../docs/faults.md").lines().filter(is_rule).collect();
-    assert_eq!(faults(0, &rules).reports().len(), 6);
+    assert!(faults(0, &rules).reports().len() >= 12);
+}
+
+#[test]
+fn a_rule_draws_the_same_whatever_rules_came_before_it() {
+    let rule = "cmd probability=0.5 do=hang";
+    let draws = |rules: &[&str]| {
+        let mut faults = faults(7, rules);
+        [(); 64].map(|()| faults.on_command(CARD, &[0; 16]).hangs)
+    };
+    assert_eq!(draws(&[rule]), draws(&["cmd probability=0.5 do=delay us=1", rule]));
+    assert_ne!(draws(&[rule]), draws(&[rule, rule]));
 }

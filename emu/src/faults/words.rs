@@ -3,6 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use cxemu_ifc::Qpn;
+
+use super::{action, trigger};
 use crate::spelling::{UnknownName, look_up, parse_number};
 
 /// What is wrong with a rule.
@@ -13,6 +16,8 @@ pub enum RuleError {
     Word { place: usize, word: String, problem: String },
     #[error("the rule needs {0}")]
     Missing(&'static str),
+    #[error("the rule needs `do=` with one of {0}")]
+    NoAction(String),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +77,7 @@ impl<'a> Words<'a> {
     pub fn split(rule: &'a str) -> Result<(Word<'a>, Self), RuleError> {
         let bare = |(text, place)| Word { place, text, key: "", value: text };
         let mut all = rule.split_whitespace().zip(1..).map(bare);
-        let site = all.next().ok_or(RuleError::Missing("a site, `cmd` or `packet`"))?;
+        let site = all.next().ok_or(RuleError::Missing("a site, such as `cmd` or `packet`"))?;
         let mut words: Vec<Word> = Vec::new();
         for word in all {
             let (key, value) =
@@ -99,6 +104,18 @@ impl<'a> Words<'a> {
         self.take(key).map(|word| word.number(range)).transpose()
     }
 
+    pub fn name<T: Copy>(
+        &mut self,
+        key: &'static str,
+        table: &[(&str, T)],
+    ) -> Result<Option<T>, RuleError> {
+        self.take(key).map(|word| word.name(key, table)).transpose()
+    }
+
+    pub fn qp(&mut self) -> Result<Option<Qpn>, RuleError> {
+        Ok(self.number("qp", 0..=0xff_ffff)?.map(Qpn))
+    }
+
     /// The sum of `ms=` and `us=`.
     pub fn duration(&mut self) -> Result<Option<Duration>, RuleError> {
         let millis = self.number("ms", 0..=u32::MAX.into())?.map(Duration::from_millis);
@@ -110,11 +127,18 @@ impl<'a> Words<'a> {
         self.duration()?.ok_or(RuleError::Missing("`ms=` or `us=` for `do=delay`"))
     }
 
-    /// The first word whose key is not among `keys`, with the nearest of them.
-    pub fn unknown(&self, keys: &[&str]) -> Option<(Word<'a>, UnknownName)> {
+    /// The first word whose key is neither the site's `own` nor one of every site's, with the
+    /// nearest valid key.
+    pub fn unknown(&self, own: &[&str]) -> Option<(Word<'a>, UnknownName)> {
+        let keys = [own, &["card", "function"], trigger::KEYS, action::KEYS].concat();
         let known = |word: &Word| keys.iter().any(|key| key.eq_ignore_ascii_case(word.key));
         let word = *self.0.iter().find(|word| !known(word))?;
         Some((word, UnknownName::new("key", word.key, keys)))
+    }
+
+    /// Refuses an [`unknown`](Self::unknown) key.
+    pub fn only(&self, own: &[&str]) -> Result<(), RuleError> {
+        self.unknown(own).map_or(Ok(()), |(word, unknown)| Err(word.error(unknown)))
     }
 
     /// Refuses a word that is left over, which can only be another action's setting.

@@ -157,7 +157,7 @@ mod tests {
             q_counter_sets: 1,
             line_rate_mbps: 200_000,
             pause: Default::default(),
-            eswitch: None,
+            eswitch: None, timeouts: Default::default(),
         })
     }
 

@@ -8,7 +8,7 @@ use crate::request::Request;
 
 pub(super) fn alloc_uar(function: &mut Function, _: Request<CommandHeader>) -> Result<AllocUarOut> {
     let page = function.session.uars.insert(());
-    let page = page.map_err(|_| CommandError::new(Status::LIMITS_EXCEEDED, 0x5a_7939))?;
+    let page = page.map_err(|_| CommandError::exhausted(Opcode::ALLOC_UAR))?;
     Ok(AllocUarOut::default().with_uar(page))
 }
 

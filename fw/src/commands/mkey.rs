@@ -8,7 +8,7 @@ use crate::error::{CommandError, Result, require};
 use crate::references::Reference;
 use crate::request::Request;
 
-const LIMIT_REACHED: CommandError = CommandError::new(Status::LIMITS_EXCEEDED, 0x1_8af6);
+const LIMIT_REACHED: CommandError = CommandError::exhausted(Opcode::CREATE_MKEY);
 
 pub(super) fn create(
     function: &mut Function,

@@ -60,7 +60,7 @@ pub(super) fn create(function: &mut Function, request: Request<CreateQpIn>) -> R
             .path
             .queues
             .insert_with(|qpn| QueueKind::Qp(Qp::new(qpn, context, sq, rq)).into());
-        created.map_err(|_| CommandError::new(Status::BAD_RESOURCE, 0x65_b500))
+        created.map_err(|_| CommandError::exhausted(Opcode::CREATE_QP))
     })?;
     if is_gsi {
         function.path.addresses.gsi.push(qpn);

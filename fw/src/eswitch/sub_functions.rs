@@ -53,7 +53,7 @@ impl Function {
         if !runs && child.session.phase != Phase::Disabled {
             child.disable();
         }
-        child.borrows_bus = runs && self.may_dma();
+        child.borrows_bus = runs && self.is_running();
     }
 }
 

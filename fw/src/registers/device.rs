@@ -1,6 +1,6 @@
 //! Registers of the function as a whole.
 
-use cxemu_ifc::SetNodeIn;
+use cxemu_ifc::{DtorReg, SetNodeIn};
 
 use super::Access;
 use crate::Function;
@@ -12,6 +12,11 @@ pub(super) fn host_endianness(_: &mut Function, access: Access<[u8; 16]>) -> Res
     value[0] = if cfg!(target_endian = "big") { 0x80 } else { 0 };
     require(!access.write || access.value[0] == value[0], CommandError::UNSUPPORTED)?;
     Ok(value)
+}
+
+pub(super) fn timeouts(function: &mut Function, access: Access<DtorReg>) -> Result<DtorReg> {
+    require(!access.write, CommandError::READ_ONLY)?;
+    Ok(function.settings.timeouts.register())
 }
 
 pub(super) fn node_description(

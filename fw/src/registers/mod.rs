@@ -54,6 +54,7 @@ macro_rules! registers {
 
 registers! {
     HOST_ENDIANNESS => device::host_endianness,
+    DTOR => device::timeouts,
     NODE_DESC => device::node_description,
     ROCE_ACCL => device::roce_acceleration,
     PCAM => port::capabilities,

@@ -204,6 +204,7 @@ impl CommandQueue {
 
 fn wait_for_firmware(pci: &Pci, limit: Duration) -> Result<()> {
     let deadline = pci.testbed().now() + limit;
+    pci.testbed().step();
     while pci.read32(INITIALIZING) >> 31 != 0 {
         if pci.testbed().now() >= deadline {
             return Err(Error::Timeout("the firmware was ready"));

@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cxemu_emu::{BackEnd, Error, RuleReport, Scenario, Server, Sockets};
+use cxemu_emu::{BackEnd, Error, Finding, RuleReport, Scenario, Server, Sockets};
 
 use super::Guest;
 use super::cache::Scratch;
@@ -51,6 +51,8 @@ pub(super) fn link_attached(guest: &Guest, scratch: &Scratch) -> Result<Vec<Vec<
 pub struct CardReport {
     /// The seed that repeats their random choices.
     pub seed: u64,
+    /// The driver's mistakes.
+    pub findings: Vec<Finding>,
     /// The fault rules that never fired.
     pub unfired_faults: Vec<RuleReport>,
     /// The names of the back ends that never had a peer.
@@ -89,6 +91,7 @@ impl Cards {
         let Self { server, .. } = self;
         let report = CardReport {
             seed: server.seed(),
+            findings: server.findings(),
             unfired_faults: server.unfired_faults(),
             unused_back_ends: server.unused_back_ends(),
         };

@@ -18,6 +18,7 @@ const SCRIPTS: &[(&str, &str)] = &[
     ("init", include_str!("scripts/initramfs-init")),
     ("upper/usr/lib/cxemu/init", include_str!("scripts/init")),
     ("upper/usr/local/bin/cxemu-setup", include_str!("scripts/cxemu-setup")),
+    ("upper/usr/local/bin/cxemu-unload", include_str!("scripts/cxemu-unload")),
     ("upper/usr/local/bin/cxemu-soft-roce", include_str!("scripts/cxemu-soft-roce")),
 ];
 

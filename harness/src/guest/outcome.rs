@@ -3,9 +3,11 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use cxemu_emu::Finding;
+
 use super::{CardReport, KernelLog, Trouble};
 
-/// The exit status for an oops, `WARN` or panic.
+/// The exit status for an oops, `WARN`, panic or finding.
 pub const EXIT_KERNEL: u8 = 123;
 /// The exit status for a timeout or a hang.
 pub const EXIT_TIMEOUT: u8 = 124;
@@ -41,12 +43,18 @@ pub struct Outcome {
 impl Outcome {
     /// The exit status of `cxemu run`.
     pub fn status(&self) -> u8 {
-        match (&self.ending, self.kernel_log.trouble()) {
-            (&Ending::Exited(status @ 1..), _) | (&Ending::Exited(status), None) => status,
-            (_, Some(_)) => EXIT_KERNEL,
-            (Ending::Stopped, None) => EXIT_FAILED,
-            (Ending::TimedOut(_) | Ending::HungInBoot(_) | Ending::Hung(_), None) => EXIT_TIMEOUT,
+        let troubled = self.kernel_log.trouble().is_some() || !self.findings().is_empty();
+        match (&self.ending, troubled) {
+            (&Ending::Exited(status @ 1..), _) | (&Ending::Exited(status), false) => status,
+            (_, true) => EXIT_KERNEL,
+            (Ending::Stopped, false) => EXIT_FAILED,
+            (Ending::TimedOut(_) | Ending::HungInBoot(_) | Ending::Hung(_), false) => EXIT_TIMEOUT,
         }
+    }
+
+    /// The driver's mistakes that the cards saw.
+    pub fn findings(&self) -> &[Finding] {
+        self.cards.as_ref().map_or(&[], |cards| &cards.findings)
     }
 
     /// The cause and the kernel's log, unless the command's own status says it all.

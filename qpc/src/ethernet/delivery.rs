@@ -87,6 +87,10 @@ pub(super) struct Buffers {
 
 impl Buffers {
     pub fn take(&mut self, path: &mut DataPath) -> Option<Receive> {
+        Some(self.take_to_flush(path)?.expose(path, self.rqn, None))
+    }
+
+    pub fn take_to_flush(&mut self, path: &mut DataPath) -> Option<Receive> {
         self.wqes.take(path, self.owner)
     }
 
@@ -110,12 +114,13 @@ impl Buffers {
 
     pub fn complete(&self, path: &mut DataPath, wqe: &Receive, cqe: Cqe) -> Result<(), Loss> {
         let cqe = cqe.with_opcode(CqeOpcode::SEND).with_user_index(wqe.owner.user_index);
-        path.complete(wqe.owner.cqn, cqe).map_err(|_| Loss::QueueFailed)
+        path.complete(self.rqn, wqe.owner.cqn, cqe).map_err(|_| Loss::QueueFailed)
     }
 
     pub fn report(&self, path: &mut DataPath, wqe: &Receive, failure: Failure) {
         let cqe = wqe.completion(self.rqn).with_wqe_id(wqe.index);
         // A CQ that fails raises its own event, and the queue is in error either way.
-        let _ = path.complete(wqe.owner.cqn, failure.report(cqe, CqeOpcode::RESPONDER_ERROR));
+        let _ =
+            path.complete(self.rqn, wqe.owner.cqn, failure.report(cqe, CqeOpcode::RESPONDER_ERROR));
     }
 }

@@ -72,7 +72,7 @@ impl Rq {
         if let Some(flush) = flush {
             flush.run(path.now, || {
                 let wqe = strides.as_mut().and_then(Strides::abandon);
-                let wqe = wqe.or_else(|| buffers.take(path));
+                let wqe = wqe.or_else(|| buffers.take_to_flush(path));
                 wqe.inspect(|wqe| buffers.report(path, wqe, Failure::FLUSHED)).is_some()
             });
         } else if let Some(strides) = strides.as_mut().filter(|_| due)
@@ -91,7 +91,9 @@ impl Rq {
         };
         match received {
             Ok(()) => {}
-            Err(Loss::NoBuffer) => path.counters.sets.add(self.counter_set, QCounter::OutOfBuffer),
+            Err(Loss::NoBuffer) => {
+                path.count(self.buffers.rqn, self.counter_set, QCounter::OutOfBuffer)
+            }
             Err(Loss::TooLong) => path.counters.add(Counter::RxOversizePktsBuffer, 1),
             Err(Loss::QueueFailed) => self.set_state(path.now, WqState::ERROR),
         }

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use cxemu_ifc::{CqeOpcode, EthernetSegment, Qpn, Sqc, WqState, WqeOpcode};
+use cxemu_ifc::{ControlSegment, CqeOpcode, EthernetSegment, Qpn, Sqc, WqState, WqeOpcode};
 use cxemu_net::{Time, offload};
 
 use crate::failure::Failure;
@@ -11,7 +11,7 @@ use crate::keys::{Access, Use};
 use crate::segments::Segments;
 use crate::send_queue::{WqeReader, send_completion};
 use crate::umr::Umr;
-use crate::{Affinity, Burst, DataPath, SendQueue, limits};
+use crate::{Affinity, Burst, DataPath, SendQueue, WqeSite, limits};
 
 /// The largest send: a whole LSO payload and its headers.
 const MAX_SEND: usize = (1 << limits::LOG_LSO) + limits::SEND_WQE_BYTES as usize;
@@ -24,12 +24,14 @@ pub struct Sq {
     wqes: SendQueue,
     rung: bool,
     flush: Option<Flush>,
+    /// The WQE that a fault keeps from completing, and so all after it.
+    stuck: Option<ControlSegment>,
 }
 
 impl Sq {
     /// A queue in the state that its context gives.
     pub fn new(sqn: Qpn, context: Sqc, wqes: SendQueue) -> Self {
-        Self { sqn, context, wqes, rung: false, flush: None }
+        Self { sqn, context, wqes, rung: false, flush: None, stuck: None }
     }
 
     /// The context, with its live state and counters.
@@ -43,7 +45,7 @@ impl Sq {
     pub fn set_state(&mut self, now: Time, state: WqState) {
         if state == WqState::RESET {
             self.wqes.restart();
-            self.rung = false;
+            (self.rung, self.stuck) = (false, None);
         }
         self.context.set_state(state);
         let flushes = state == WqState::ERROR && self.context.flush_in_error_en();
@@ -90,14 +92,28 @@ impl Sq {
     /// Sends or flushes the next WQE, if there is one.
     fn serve_one(&mut self, path: &mut DataPath, burst: &mut Burst) -> bool {
         let ready = self.context.state() == WqState::READY;
-        let (control, work) = match self.wqes.fetch(&path.memory, self.sqn, &mut burst.wqe) {
-            Ok(Some(wqe)) => (wqe.control, if ready { parse(wqe) } else { Err(Failure::FLUSHED) }),
-            Ok(None) => return false,
-            Err(_) => {
-                self.set_state(path.now, WqState::ERROR);
-                return false;
-            }
+        let (control, mut work) = match self.stuck {
+            Some(_) if ready => return false,
+            Some(control) => (control, Err(Failure::FLUSHED)),
+            None => match self.wqes.fetch(path, self.sqn, &mut burst.wqe) {
+                Ok(Some(wqe)) if ready => (wqe.control, parse(wqe)),
+                Ok(Some(wqe)) => (wqe.control, Err(Failure::FLUSHED)),
+                Ok(None) => return false,
+                Err(_) => {
+                    self.set_state(path.now, WqState::ERROR);
+                    return false;
+                }
+            },
         };
+        self.stuck = None;
+        let site = WqeSite { qpn: self.sqn, service: None, opcode: Some(control.opcode()) };
+        if ready && let Some(fault) = path.sites.on_wqe(site) {
+            let Some(failure) = fault.failure() else {
+                self.stuck = Some(control);
+                return false;
+            };
+            work = Err(failure);
+        }
         burst.charge(0);
         let sent = work.and_then(|work| match work {
             Work::Nothing => Ok(()),
@@ -111,10 +127,12 @@ impl Sq {
         // The frames are copies, so the WQE completes at once.
         let completed = match sent {
             Ok(()) if !control.signalled() => Ok(()),
-            Ok(()) => path.complete(self.context.cqn(), cqe),
-            Err(failure) => {
-                path.complete(self.context.cqn(), failure.report(cqe, CqeOpcode::REQUESTER_ERROR))
-            }
+            Ok(()) => path.complete(self.sqn, self.context.cqn(), cqe),
+            Err(failure) => path.complete(
+                self.sqn,
+                self.context.cqn(),
+                failure.report(cqe, CqeOpcode::REQUESTER_ERROR),
+            ),
         };
         if ready && (sent.is_err() || completed.is_err()) {
             self.set_state(path.now, WqState::ERROR);

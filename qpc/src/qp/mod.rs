@@ -127,7 +127,7 @@ impl Qp {
 
     #[inline]
     fn count(&self, path: &mut DataPath, counter: QCounter) {
-        path.counters.sets.add(self.counter_set, counter);
+        path.count(self.qpn, self.counter_set, counter);
     }
 
     /// The headers of a packet to the QP's peer.
@@ -226,21 +226,30 @@ impl Qp {
         }
     }
 
+    /// Fails as `event` says, if that event reports a QP's failure and the QP can fail.
+    pub(crate) fn break_down(&mut self, path: &mut DataPath, event: EventType) -> bool {
+        let active = !matches!(self.state(), QpState::RESET | QpState::ERROR);
+        let breakdown = Breakdown::reported_by(event).filter(|_| active);
+        breakdown.inspect(|_| self.enter_error(path, breakdown)).is_some()
+    }
+
     /// Takes the next receive WQE, from `srq` if the request names one.
     #[inline]
     fn take_receive(&mut self, path: &mut DataPath, srq: Option<Srqn>) -> Option<Receive> {
         let context = &self.context;
         let owner =
             Owner { pd: context.pd(), cqn: context.cqn_rcv(), user_index: context.user_index() };
-        match srq {
+        let wqe = match srq {
             Some(srqn) => ReceiveQueue::Shared(srqn).take(path, owner),
             None => self.rq.take(path, owner),
-        }
+        }?;
+        let flushing = self.state() == QpState::ERROR;
+        Some(if flushing { wqe } else { wqe.expose(path, self.qpn, Some(self.context.st())) })
     }
 
     #[inline]
     fn complete(&mut self, path: &mut DataPath, cqn: cxemu_ifc::Cqn, cqe: Cqe) {
-        if path.complete(cqn, cqe).is_err() {
+        if path.complete(self.qpn, cqn, cqe).is_err() {
             self.enter_error(path, Some(Breakdown::CQ_FAILED));
         }
     }

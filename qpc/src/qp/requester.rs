@@ -10,7 +10,7 @@ use super::retry::Retry;
 use super::work::{Work, Wqe};
 use crate::failure::Breakdown;
 use crate::keys::Access;
-use crate::{Burst, DataPath};
+use crate::{Burst, DataPath, WqeSite};
 
 /// How many packets may be unacknowledged: 32 MiB at the largest MTU.
 const WINDOW: u32 = 8192;
@@ -118,7 +118,7 @@ impl Qp {
     pub(super) fn fetch(&mut self, path: &mut DataPath, burst: &mut Burst) -> bool {
         let in_hand = self.requester.wqes.len();
         let Some(sq) = self.sq.as_mut().filter(|sq| in_hand < sq.capacity()) else { return false };
-        let mut wqe = match sq.fetch(&path.memory, self.qpn, &mut burst.wqe) {
+        let mut wqe = match sq.fetch(path, self.qpn, &mut burst.wqe) {
             Ok(Some(reader)) => Wqe::parse(reader, &self.context),
             Ok(None) => return false,
             Err(_) => {
@@ -127,8 +127,14 @@ impl Qp {
             }
         };
         burst.charge(0);
+        let (service, opcode) = (Some(self.context.st()), Some(wqe.control.opcode()));
+        if self.flush.is_none()
+            && let Some(fault) = path.sites.on_wqe(WqeSite { qpn: self.qpn, service, opcode })
+        {
+            wqe.work = fault.failure().map_or(Work::Stuck, Work::Failed);
+        }
         wqe.psn = self.requester.unassigned;
-        if !matches!(wqe.work, Work::Umr(_) | Work::Done | Work::Failed(_)) {
+        if !matches!(wqe.work, Work::Umr(_) | Work::Done | Work::Failed(_) | Work::Stuck) {
             wqe.packets = self.packets_for(wqe.data.len());
         }
         self.requester.unassigned = wqe.end();
@@ -162,7 +168,7 @@ impl Qp {
         }
         let user = self.using(Access::LocalRead);
         let header = match &wqe.work {
-            Work::Failed(_) => return Progress::Stalled,
+            Work::Failed(_) | Work::Stuck => return Progress::Stalled,
             Work::Done => {
                 self.requester.cursor += 1;
                 return Progress::Made;

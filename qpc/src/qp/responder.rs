@@ -189,7 +189,13 @@ impl Qp {
     fn hold_receive(&mut self, path: &mut DataPath, header: &RoceHeader) -> Result<(), Refusal> {
         if self.responder.receive.is_none() {
             let srq = self.xrc_srq(path, header)?;
-            self.responder.receive = Some(self.take_receive(path, srq).ok_or(Refusal::NotReady)?);
+            let wqe = self.take_receive(path, srq).ok_or(Refusal::NotReady)?;
+            self.responder
+                .receive
+                .insert(wqe)
+                .forced
+                .map_or(Ok(()), Err)
+                .map_err(Refusal::Receive)?;
         }
         Ok(())
     }
@@ -263,18 +269,17 @@ impl Qp {
         // Programs poll the end of the buffer, so the last bytes land last.
         let mut tail = if position.ends() { size_of::<u64>() } else { 0 };
         let address = remote.address.wrapping_add(offset as u64);
-        path.keys
-            .resolve(user, remote.key, address, payload.len(), &mut |span| {
-                let mut part = payload.take(span.len);
-                if payload.is_empty() && span.len > tail && tail > 0 {
-                    let body = span.len - std::mem::take(&mut tail);
-                    part.take(body).write_to(&path.memory, span.address)?;
-                    fence(Ordering::Release);
-                    return part.write_to(&path.memory, span.address + body as u64);
-                }
-                part.write_to(&path.memory, span.address)
-            })
-            .map_err(Refusal::Access)?;
+        path.resolve(user, remote.key, address, payload.len(), &mut |span| {
+            let mut part = payload.take(span.len);
+            if payload.is_empty() && span.len > tail && tail > 0 {
+                let body = span.len - std::mem::take(&mut tail);
+                part.take(body).write_to(&path.memory, span.address)?;
+                fence(Ordering::Release);
+                return part.write_to(&path.memory, span.address + body as u64);
+            }
+            part.write_to(&path.memory, span.address)
+        })
+        .map_err(Refusal::Access)?;
         if !position.ends() {
             self.responder.message = Message::Write { remote, done };
             return Ok(());
@@ -342,7 +347,7 @@ impl Qp {
         }
         let mut original = 0;
         let word = Segments::single(remote.key, remote.address, ATOMIC_SIZE);
-        word.walk(&path.keys, user, 0, ATOMIC_SIZE, |span| {
+        word.walk(path, user, 0, ATOMIC_SIZE, |span| {
             if span.len < ATOMIC_SIZE {
                 return Err(cxemu_pcie::DmaError(span.address));
             }

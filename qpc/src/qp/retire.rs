@@ -112,7 +112,9 @@ impl Qp {
                 {
                     return self.fail_oldest(path, failure);
                 }
-                Work::Failed(_) | Work::Umr(_) | Work::Read(_) | Work::Atomic(..) => break,
+                Work::Failed(_) | Work::Stuck | Work::Umr(_) | Work::Read(_) | Work::Atomic(..) => {
+                    break;
+                }
                 _ if through.is_before(wqe.end()) => {
                     reached = through;
                     break;

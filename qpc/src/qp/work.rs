@@ -28,6 +28,8 @@ pub(super) enum Work {
     Done,
     /// Completes in error when all before it have completed.
     Failed(Failure),
+    /// Holds up the queue until it is flushed.
+    Stuck,
 }
 
 impl Work {
