@@ -1,5 +1,6 @@
 //! The `cxemu` command: parsing and printing only.
 
+mod campaign;
 mod ctl;
 mod gallery;
 mod options;
@@ -32,6 +33,9 @@ enum Command {
     Serve(serve::Args),
     /// Boot a guest, send RDMA WRITEs through the card, and check its counters
     Demo(run::Options),
+    /// Run a workload under many faults
+    #[command(subcommand)]
+    Campaign(campaign::Command),
     /// Check for known driver bugs, on the stock driver and with each bug put back
     Gallery(gallery::Args),
 }
@@ -52,6 +56,9 @@ fn main() -> ExitCode {
 
 fn execute(command: Command, monitor: &Monitor) -> Result<u8> {
     match command {
+        Command::Campaign(command) => {
+            Signals::catch(monitor)?.pass_on(campaign::execute(command, monitor))
+        }
         Command::Ctl(args) => ctl::execute(args),
         Command::Run(args) => Signals::catch(monitor)?.pass_on(run::execute(args, monitor)),
         Command::Demo(options) => Signals::catch(monitor)?.pass_on(run::demo(options, monitor)),

@@ -53,7 +53,7 @@ pub struct DeviceOptions {
     trace: Option<PathBuf>,
     /// Read settings from a TOML file; options override it
     #[arg(long, value_name = "FILE")]
-    scenario: Option<PathBuf>,
+    pub scenario: Option<PathBuf>,
     /// Listen here for `cxemu ctl`
     #[arg(long, value_name = "PATH")]
     pub control: Option<PathBuf>,

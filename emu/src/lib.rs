@@ -37,4 +37,4 @@ pub use restrictions::Restrictions;
 pub use scenario::{GuestSettings, MAX_CARDS, Scenario};
 pub use server::{Server, Sockets};
 pub use settings_file::{Complaint, SettingsFile};
-pub use spelling::{UnknownName, parse_number};
+pub use spelling::{UnknownName, look_up, parse_number};

@@ -38,7 +38,7 @@ impl UnknownName {
 }
 
 /// The value that `word` names in `table`, in any letter case.
-pub(crate) fn look_up<T: Copy>(
+pub fn look_up<T: Copy>(
     what: &'static str,
     word: &str,
     table: &[(impl AsRef<str>, T)],

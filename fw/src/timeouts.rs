@@ -37,7 +37,6 @@ pub struct Timeouts {
     pub firmware_reset: Option<Timeout>,
     pub crash_dump: Option<Timeout>,
     pub flush_on_error: Option<Timeout>,
-    pub teardown: Option<Timeout>,
     pub reclaim_pages: Option<Timeout>,
 }
 
@@ -65,7 +64,6 @@ impl Timeouts {
             .with_fw_reset_to(field(self.firmware_reset))
             .with_full_crdump_to(field(self.crash_dump))
             .with_flush_on_err_to(field(self.flush_on_error))
-            .with_tear_down_to(field(self.teardown))
             .with_reclaim_pages_to(field(self.reclaim_pages))
     }
 }

@@ -110,7 +110,6 @@ layouts! {
         full_crdump_to: DefaultTimeout = 0xc0, 32;
         fw_reset_to: DefaultTimeout = 0xe0, 32;
         flush_on_err_to: DefaultTimeout = 0x100, 32;
-        tear_down_to: DefaultTimeout = 0x140, 32;
         reclaim_pages_to: DefaultTimeout = 0x180, 32;
     }
 }

@@ -228,6 +228,6 @@ fn timeouts_reach_the_init_segment_and_the_register() -> Result<()> {
     let device = Testbed::with_scenario(&Scenario { timeouts, ..Scenario::default() })?.probe(0)?;
     assert_eq!(COMMAND_AND_QUEUE_START.map(|at| device.read32(at)), [1000, 2000]);
     let register = device.read_register(RegisterId::DTOR, DtorReg::default())?;
-    assert_eq!((register.health_poll_to().0, register.tear_down_to().0), ([0, 0, 0, 50], [0; 4]));
+    assert_eq!((register.health_poll_to().0, register.fw_reset_to().0), ([0, 0, 0, 50], [0; 4]));
     Ok(())
 }

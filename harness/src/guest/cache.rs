@@ -135,7 +135,7 @@ impl Cache {
 }
 
 /// A short name for `recipe`.
-pub(super) fn digest(recipe: &[&str]) -> String {
+pub(crate) fn digest(recipe: &[&str]) -> String {
     Sha256::digest(recipe.join("\0")).iter().take(6).map(|byte| format!("{byte:02x}")).collect()
 }
 

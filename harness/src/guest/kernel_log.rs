@@ -31,6 +31,13 @@ pub enum Trouble {
     Oops,
 }
 
+impl Trouble {
+    /// The gravest that the kernel's taint bits tell of.
+    pub(crate) fn of_taint(taint: u64) -> Option<Self> {
+        TAINTS.iter().filter(|(bit, _)| taint & bit != 0).map(|(_, trouble)| *trouble).max()
+    }
+}
+
 impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -75,7 +82,7 @@ impl KernelLog {
     }
 
     pub(super) fn note_taint(&mut self, taint: u64) {
-        for &(_, trouble) in TAINTS.iter().filter(|(bit, _)| taint & bit != 0) {
+        if let Some(trouble) = Trouble::of_taint(taint) {
             self.note(trouble);
         }
     }

@@ -34,6 +34,7 @@ use anyhow::{Context, Result, ensure};
 use cxemu_emu::Scenario;
 
 pub use cache::Cache;
+pub(crate) use cache::{Scratch, digest};
 use cards::Cards;
 pub use cards::{CardReport, function_sockets};
 use initramfs::Initramfs;
@@ -41,6 +42,7 @@ pub use kernel_log::{KernelLog, Trouble};
 pub use machine::attachment_arguments;
 use machine::{INITRAMFS, Machine};
 pub use monitor::Monitor;
+pub(crate) use monitor::POLL;
 pub use outcome::{EXIT_FAILED, EXIT_KERNEL, EXIT_TIMEOUT, Ending, Outcome};
 pub use prepare::driver::Driver;
 pub use prepare::kernel::Kernel;

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// How often a wait looks for an interruption.
-pub(super) const POLL: Duration = Duration::from_millis(20);
+pub(crate) const POLL: Duration = Duration::from_millis(20);
 
 /// Reports on standard error, and tells work to stop.
 #[derive(Clone, Debug, Default)]
@@ -28,13 +28,13 @@ impl Monitor {
     }
 
     /// Fails once the user has interrupted the work.
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
         Ok(())
     }
 
     /// Polls until `ready` gives a value or the user interrupts.
-    pub(super) fn wait_for<T>(&self, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    pub(crate) fn wait_for<T>(&self, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         loop {
             self.check()?;
             if let Some(value) = ready()? {

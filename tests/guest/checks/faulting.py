@@ -3,7 +3,7 @@
 import ctypes
 import os
 import re
-import select
+import signal
 import unittest
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from support import FAR, NEAR, run, run_json, wait_for
 from verbs import connected
 
 LATEST = not os.uname().release.startswith("6.12.")
+# Linux 7.3 sends this event with those of the link, and pyverbs has no name for it.
+SPEED_CHANGE = 20
 DRIVER = Path("/sys/bus/pci/drivers/mlx5_core")
 
 # Unlike pyverbs, ctypes lets other threads run while a call waits.
@@ -47,10 +49,13 @@ def reporter(card, name):
 
 
 def next_event(context):
-    assert select.select([context.async_fd], [], [], 60)[0], "no event came"
+    # The signal ends the wait with an error.
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.alarm(30)
     event = context.get_async_event()
+    signal.alarm(0)
     event.ack()
-    return event.event_type
+    return next_event(context) if event.event_type == SPEED_CHANGE else event.event_type
 
 
 def is_active(card):
@@ -100,7 +105,7 @@ class FaultTest(unittest.TestCase):
 
     def assert_traffic_runs(self):
         for card in NEAR, FAR:
-            wait_for(lambda card=card: is_active(card), "an active port")
+            wait_for(lambda card=card: is_active(card), "an active port", 30)
         before = FAR.counters()["rx_write_requests"]
         with connected(FAR, NEAR) as (_, client):
             client.write(10)

@@ -13,10 +13,6 @@ from support import FAR, NEAR, Card, faults, run, wait_for
 SPARE = Card(2)
 
 
-def setUpModule():
-    run("mount -t debugfs debug /sys/kernel/debug", check=False)
-
-
 def set_grace(card, milliseconds):
     device = f"pci/{pci_address(card)}"
     run(f"devlink health set {device} reporter fw_fatal grace_period {milliseconds}")
@@ -60,6 +56,8 @@ class Recovery(FaultTest):
     def assert_recovers(self, sensor):
         self.await_log("health recovery succeeded")
         self.assertIn(f"Fatal error {sensor} detected", self.log())
+        # The netdev is a new one. The spare card has none, which makes the command fail.
+        run("cxemu-setup", check=False)
         self.assert_traffic_runs()
 
     def setUp(self):

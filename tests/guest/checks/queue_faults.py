@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyverbs.enums as e
 from faulting import FaultTest, call, cause, failure, is_active, next_event, reporter
+from pyverbs.cq import CQ
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
 from support import FAR, NEAR, faults, run, run_json, wait_for
 
@@ -40,8 +41,8 @@ def register(domain):
     return call("ibv_reg_mr", domain, address, ctypes.c_size_t(len(PAGE)), 1)
 
 
-def newest(kind):
-    return max(found["id"] for found in run_json("cxemu ctl objects --json")[kind])
+def ids(kind):
+    return {found["id"] for found in run_json("cxemu ctl objects --json")[kind]}
 
 
 def pings():
@@ -79,16 +80,19 @@ class Completions(FaultTest):
 class Events(FaultTest):
     def test_each_event_reaches_the_program(self):
         _, client = self.pair()
-        shared = SRQ(client.pd, SrqInitAttr(SrqAttr()))
+        srqs, cqs = ids("srq"), ids("cq")
+        self.enterContext(SRQ(client.pd, SrqInitAttr(SrqAttr())))
+        self.enterContext(CQ(client.context, 4))
+        (srq,), (cq,) = ids("srq") - srqs, ids("cq") - cqs
         events = [(name, client.qp.qp_num, event) for name, event in QP_EVENTS.items()] + [
-            ("SRQ_LIMIT", newest("srq"), e.IBV_EVENT_SRQ_LIMIT_REACHED),
-            ("SRQ_FATAL", newest("srq"), e.IBV_EVENT_SRQ_ERR),
-            ("CQ_ERROR", newest("cq"), e.IBV_EVENT_CQ_ERR),
+            ("SRQ_LIMIT", srq, e.IBV_EVENT_SRQ_LIMIT_REACHED),
+            ("SRQ_FATAL", srq, e.IBV_EVENT_SRQ_ERR),
+            ("CQ_ERROR", cq, e.IBV_EVENT_CQ_ERR),
         ]
         for name, number, event in events:
-            cause(NEAR, f"do=event type={name} id={number}")
-            self.assertEqual(next_event(client.context), event, name)
-        shared.close()
+            with self.subTest(name):
+                cause(NEAR, f"do=event type={name} id={number}")
+                self.assertEqual(next_event(client.context), event)
 
     def test_the_port_follows_the_cable(self):
         _, client = self.pair()

@@ -1,0 +1,178 @@
+//! Campaigns: one workload under many faults. `docs/campaigns.md` describes their files.
+
+mod bench;
+mod file;
+mod plan;
+mod report;
+mod results;
+mod verdict;
+mod worker;
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use cxemu_emu::{Rule, Scenario};
+use indicatif::{ProgressBar, ProgressStyle};
+
+pub use file::Campaign;
+pub use plan::{Case, Shard};
+pub use report::Group;
+use results::Journal;
+pub use results::{CaseResult, Failure, Header, Results};
+pub use verdict::Verdict;
+pub use worker::Trial;
+use worker::Worker;
+
+use crate::guest::{Cache, Guest, digest};
+
+/// How often a sweep records its workload.
+const RECORDINGS: usize = 3;
+
+/// How to run a campaign.
+pub struct Settings {
+    /// The guest that `cxemu run` makes of the file and the `options`.
+    pub guest: Guest,
+    /// The start of a line that reproduces a case: `cxemu run --scenario FILE`.
+    pub command: Vec<String>,
+    /// The rest of that line, but for its faults.
+    pub options: Vec<String>,
+    /// The part to run.
+    pub shard: Shard,
+    /// Leaves out the cases whose rules lack this text, in any letter case.
+    pub only: Option<String>,
+    /// The guests that run at once.
+    pub jobs: NonZero<usize>,
+    /// The file that gets the results.
+    pub results: PathBuf,
+    /// Whether to discard what that file holds, even of an unfinished run.
+    pub restart: bool,
+}
+
+/// What the workers share.
+struct Progress {
+    /// The next is last.
+    waiting: Vec<Case>,
+    results: Results,
+    journal: Journal,
+}
+
+impl Campaign {
+    /// Runs one case in a fresh guest.
+    pub fn run_case(&self, guest: &Guest, cache: &Cache, case: &Case) -> Result<Trial> {
+        check_targets(guest, [case])?;
+        Worker::new(self, guest.clone(), cache).attempt(case, false)
+    }
+
+    /// Runs every case that the results file does not yet have.
+    pub fn run(&self, settings: &Settings, cache: &Cache) -> Result<Results> {
+        let Settings { guest, options, only, shard, .. } = settings;
+        let scenario = check_targets(guest, self.mode.listed().unwrap_or_default())?;
+        let seed = scenario.seed.context("a campaign needs a seed")?;
+        // Its guests are many and long-lived, so these are for single cases.
+        let scenario = Some(Scenario { trace: None, pcap: None, ..scenario.clone() });
+        let guest = Guest { scenario, timeout: None, ..guest.clone() };
+        let identity = options.iter().chain(only).chain([&self.text]).map(String::as_str);
+        let digest = digest(&identity.collect::<Vec<_>>());
+        let mut header =
+            Header::new(&self.name, digest, guest.kernel.to_string(), seed, *shard, &self.known);
+        let mut journal = Journal::open(&settings.results, &header, settings.restart)?;
+        guest.prepare(cache)?;
+
+        let mut first = Worker::new(self, guest.clone(), cache);
+        let results = if let Some(results) = journal.unfinished.take() {
+            cache.monitor.say(format_args!("resuming after {} cases", results.cases.len()));
+            results
+        } else {
+            cache.monitor.say("running the workload with no fault");
+            let recordings = match self.mode.listed() {
+                Some(_) => first.rehearse(&Case::default()).map(|_| Vec::new())?,
+                None => Worker::new(self, guest.clone(), cache).record(RECORDINGS)?,
+            };
+            let wanted = only.as_deref().unwrap_or_default().to_lowercase();
+            header.cases = self.mode.cases(&recordings, seed);
+            header.cases.retain(|case| case.to_string().to_lowercase().contains(&wanted));
+            ensure!(!header.cases.is_empty(), "the campaign has no case to run");
+            header.cases.retain(|case| shard.has(case));
+            journal.begin(&header)?;
+            Results { header, cases: Vec::new() }
+        };
+
+        let waiting: Vec<_> = results.missing().into_iter().rev().collect();
+        let jobs = settings.jobs.get().min(waiting.len());
+        cache.monitor.say(format_args!("{} cases to run, {jobs} at once", waiting.len()));
+        let style = ProgressStyle::with_template("[{bar:30}] {pos}/{len}, {eta} left")?;
+        let bar = ProgressBar::new(waiting.len() as u64).with_style(style.progress_chars("=> "));
+        let progress = Mutex::new(Progress { waiting, results, journal });
+        let others = std::iter::repeat_with(|| Worker::new(self, guest.clone(), cache));
+        let worked: Result<()> = thread::scope(|scope| {
+            let start = |worker| scope.spawn(|| work(worker, settings, &progress, &bar, cache));
+            let threads: Vec<_> = [first].into_iter().chain(others).take(jobs).map(start).collect();
+            let ends = threads.into_iter().map(|thread| thread.join());
+            ends.map(|end| end.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        });
+        bar.finish_and_clear();
+        worked?;
+        Ok(progress.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner()).results)
+    }
+}
+
+/// Refuses a rule for a card that the guest lacks.
+fn check_targets<'a, 'b>(
+    guest: &'a Guest,
+    cases: impl IntoIterator<Item = &'b Case>,
+) -> Result<&'a Scenario> {
+    let scenario = guest.scenario.as_ref().context("a campaign needs a card")?;
+    let rules = cases.into_iter().flat_map(|case| &case.0).map(|rule| Rule::parse(rule));
+    Scenario { faults: rules.collect::<Result<_, _>>()?, ..scenario.clone() }.validate()?;
+    Ok(scenario)
+}
+
+/// Takes cases until none is left. An error leaves none for the other workers either.
+fn work(
+    mut worker: Worker,
+    settings: &Settings,
+    progress: &Mutex<Progress>,
+    bar: &ProgressBar,
+    cache: &Cache,
+) -> Result<()> {
+    let lock = || progress.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let mut run = |case| {
+        let result = judge(&mut worker, case, settings)?;
+        let Progress { results, journal, .. } = &mut *lock();
+        journal.append(&result)?;
+        if let Some(Failure { cause, fewest_rules, .. }) = &result.failure
+            && !results
+                .cases
+                .iter()
+                .flat_map(|case| &case.failure)
+                .any(|other| other.cause == *cause)
+        {
+            bar.suspend(|| cache.monitor.say(format_args!("{fewest_rules}: {cause}")));
+        }
+        results.cases.push(result);
+        bar.inc(1);
+        anyhow::Ok(())
+    };
+    std::iter::from_fn(|| lock().waiting.pop())
+        .try_for_each(&mut run)
+        .inspect_err(|_| lock().waiting.clear())
+}
+
+fn judge(worker: &mut Worker, rules: Case, settings: &Settings) -> Result<CaseResult> {
+    let start = Instant::now();
+    let (Trial { verdict, cause, log, unfired, .. }, unconfirmed) = worker.confirm(&rules)?;
+    let mut failure = None;
+    if verdict != Verdict::Passed {
+        let fewest_rules = worker.shrink(&rules, &cause)?;
+        let faults = fewest_rules.0.iter().flat_map(|rule| ["--case-fault", rule]);
+        let words = settings.command.iter().chain(&settings.options).map(String::as_str);
+        let reproduce = shlex::try_join(words.chain(faults))?;
+        failure = Some(Failure { cause, fewest_rules, reproduce, log });
+    }
+    let seconds = start.elapsed().as_millis() as f64 / 1000.0;
+    Ok(CaseResult { rules, verdict, unfired, unconfirmed, seconds, failure })
+}

@@ -1,0 +1,240 @@
+//! Which cases a campaign has, and which of them are a shard's.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use cxemu_emu::Rule;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub(super) const MAX_CASES: usize = 1_000_000;
+
+/// Fault rules that are active together. They are the case's name, too.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Case(pub Vec<String>);
+
+impl Case {
+    /// The case of these rules.
+    pub fn of(rules: &[Rule]) -> Self {
+        Self(rules.iter().map(Rule::to_string).collect())
+    }
+
+    pub(super) fn without(&self, place: usize) -> Self {
+        let mut rules = self.0.clone();
+        rules.remove(place);
+        Self(rules)
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_empty() { "no fault" } else { "" })?;
+        f.write_str(&self.0.join("; "))
+    }
+}
+
+/// Part `number`, from 1, of `count`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub number: u32,
+    pub count: u32,
+}
+
+impl Shard {
+    /// The only part of one.
+    pub const WHOLE: Self = Self { number: 1, count: 1 };
+
+    /// A case goes by its rules and not its place, so shards that differ about one case of a
+    /// sweep still agree about the others.
+    pub(super) fn has(self, case: &Case) -> bool {
+        let hash = Sha256::digest(case.to_string());
+        u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]) % self.count + 1 == self.number
+    }
+}
+
+impl FromStr for Shard {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers =
+            text.split_once('/').and_then(|(k, n)| Some((k.parse().ok()?, n.parse().ok()?)));
+        let (number, count) = numbers.context("a shard is written K/N, such as 2/3")?;
+        ensure!((1..=count).contains(&number), "in K/N, K is from 1 to N");
+        Ok(Self { number, count })
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.number, self.count)
+    }
+}
+
+/// A command as the trace has it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub(super) struct Sent {
+    pub op: String,
+    pub reg: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Sweep {
+    pub actions: Vec<String>,
+    /// Names of commands or registers.
+    pub only: Option<Vec<&'static str>>,
+    pub skip: Vec<&'static str>,
+    pub most_per_command: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Mode {
+    List(Vec<Case>),
+    Sweep(Sweep),
+    /// Combinations of the cases of another mode.
+    Random {
+        pool: Box<Mode>,
+        cases: usize,
+        most_rules: usize,
+    },
+}
+
+impl Mode {
+    /// The cases that the file itself has, unless they come from a sweep.
+    pub fn listed(&self) -> Option<&[Case]> {
+        match self {
+            Self::List(cases) => Some(cases),
+            Self::Sweep(_) => None,
+            Self::Random { pool, .. } => pool.listed(),
+        }
+    }
+
+    /// The cases, each once. `recordings` are the commands of unfaulted runs of the workload.
+    pub fn cases(&self, recordings: &[Vec<Sent>], seed: u64) -> Vec<Case> {
+        let mut cases = match self {
+            Self::List(cases) => cases.clone(),
+            Self::Sweep(sweep) => sweep.cases(recordings),
+            Self::Random { pool, cases, most_rules } => {
+                combinations(&pool.cases(recordings, seed), *cases, *most_rules, seed)
+            }
+        };
+        let mut seen = HashSet::new();
+        cases.retain(|case| seen.insert(case.clone()));
+        cases
+    }
+}
+
+impl Sweep {
+    fn wants(&self, command: &Sent) -> bool {
+        let is_in =
+            |names: &[&str]| command.reg.iter().chain([&command.op]).any(|n| names.contains(&&**n));
+        self.only.as_deref().is_none_or(is_in) && !is_in(&self.skip)
+    }
+
+    /// A command counts as often as every recording has it, since timers send commands too.
+    fn cases(&self, recordings: &[Vec<Sent>]) -> Vec<Case> {
+        let kinds: BTreeSet<_> =
+            recordings.iter().flatten().filter(|sent| self.wants(sent)).collect();
+        let times = |kind: &Sent| {
+            let counts =
+                recordings.iter().map(|all| all.iter().filter(|sent| *sent == kind).count());
+            counts.min().unwrap_or(0).min(self.most_per_command)
+        };
+        let times: BTreeMap<_, _> = kinds.into_iter().map(|kind| (kind, times(kind))).collect();
+        let mut cases = Vec::new();
+        for (Sent { op, reg }, times) in times {
+            let which = reg.as_ref().map_or(format!("op={op}"), |reg| format!("reg={reg}"));
+            for nth in 1..=times {
+                let case = |action| Case(vec![format!("cmd {which} nth={nth} {action}")]);
+                cases.extend(self.actions.iter().map(case));
+            }
+        }
+        cases
+    }
+}
+
+/// Up to `count` different cases, each of from one to `most` cases of the pool.
+fn combinations(pool: &[Case], count: usize, most: usize, seed: u64) -> Vec<Case> {
+    // A small pool has fewer combinations than were asked for.
+    const DRAWS_PER_CASE: usize = 20;
+    let (mut random, most) = (Xoshiro256PlusPlus::seed_from_u64(seed), most.min(pool.len()));
+    let draws = (0..if most == 0 { 0 } else { count * DRAWS_PER_CASE }).map(|_| {
+        let size = random.random_range(1..=most);
+        let mut places = rand::seq::index::sample(&mut random, pool.len(), size).into_vec();
+        places.sort_unstable();
+        places
+    });
+    let mut seen = HashSet::new();
+    let different = draws.filter(|places| seen.insert(places.clone())).take(count);
+    different
+        .map(|places| Case(places.iter().flat_map(|&place| pool[place].0.clone()).collect()))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sent(names: &[&str]) -> Vec<Sent> {
+        let one = |name: &&str| match name.strip_prefix("reg ") {
+            Some(reg) => Sent { op: "ACCESS_REG".into(), reg: Some(reg.into()) },
+            None => Sent { op: (*name).into(), reg: None },
+        };
+        names.iter().map(one).collect()
+    }
+
+    fn pool(size: usize) -> Box<Mode> {
+        Box::new(Mode::List((0..size).map(|n| Case(vec![format!("rule {n}")])).collect()))
+    }
+
+    #[test]
+    fn a_sweep_has_the_commands_that_every_recording_has() {
+        let sweep = Sweep {
+            actions: vec!["do=fail".into()],
+            only: None,
+            skip: vec!["PPCNT", "NOP"],
+            most_per_command: 2,
+        };
+        let first = sent(&["A", "reg PMTU", "A", "A", "reg PPCNT", "NOP", "B", "B", "C"]);
+        let second = sent(&["A", "A", "A", "reg PPCNT", "reg PMTU", "NOP", "B"]);
+        let cases = Mode::Sweep(sweep).cases(&[first, second], 0);
+        let expected = ["op=A nth=1", "op=A nth=2", "reg=PMTU nth=1", "op=B nth=1"];
+        assert_eq!(cases, expected.map(|words| Case(vec![format!("cmd {words} do=fail")])));
+    }
+
+    #[test]
+    fn random_cases_follow_the_seed_and_differ() {
+        let cases =
+            |seed| Mode::Random { pool: pool(30), cases: 50, most_rules: 3 }.cases(&[], seed);
+        assert_eq!((cases(1).len(), cases(1)), (50, cases(1)));
+        assert_ne!(cases(1), cases(2));
+        let sizes: BTreeSet<_> = cases(1).iter().map(|case| case.0.len()).collect();
+        assert_eq!(sizes, [1, 2, 3].into());
+    }
+
+    #[test]
+    fn a_small_pool_gives_all_of_its_combinations() {
+        for (size, combinations) in [(0, 0), (3, 7)] {
+            let mode = Mode::Random { pool: pool(size), cases: 100, most_rules: 5 };
+            assert_eq!(mode.cases(&[], 1).len(), combinations);
+        }
+    }
+
+    #[test]
+    fn each_case_is_in_one_shard_and_the_shards_are_alike_in_size() {
+        let (cases, shards) =
+            (pool(900).cases(&[], 0), [1, 2, 3].map(|number| Shard { number, count: 3 }));
+        assert!(
+            cases.iter().all(|case| shards.iter().filter(|shard| shard.has(case)).count() == 1)
+        );
+        // Five standard deviations of 14.
+        assert!(
+            shards
+                .iter()
+                .all(|shard| (230..370).contains(&cases.iter().filter(|c| shard.has(c)).count()))
+        );
+    }
+}
