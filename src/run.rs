@@ -57,7 +57,7 @@ fn run_case(options: Options, case: &Case, monitor: &Monitor) -> Result<u8> {
     let trial =
         Campaign::load(&file)?.run_case(&guest, &Cache::from_env(monitor.clone())?, case)?;
     io::stdout().write_all(trial.log.as_bytes())?;
-    trial.unfired.iter().for_each(|rule| report_unfired(rule, monitor));
+    trial.unfired().iter().for_each(|rule| report_unfired(rule, monitor));
     monitor.say(if trial.cause.is_empty() { "the case passed" } else { &trial.cause });
     Ok(trial.verdict.status())
 }

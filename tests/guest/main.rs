@@ -1,6 +1,8 @@
 //! The stock drivers and tools in real guests. Each test is one boot, which runs some of the
 //! Python modules in `checks/`, or some of the gallery's recipes.
 
+mod campaigns;
+mod faults;
 mod neighbours;
 
 use std::collections::BTreeSet;

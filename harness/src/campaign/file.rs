@@ -5,11 +5,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use cxemu_emu::{Complaint, Rule, SettingsFile, look_up};
-use cxemu_ifc::{Opcode, RegisterId};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::plan::{Case, MAX_CASES, Mode, Sweep};
+use super::plan::{self, Case, MAX_CASES, Mode, Sweep};
 
 /// A workload, a check, and the faults to try them with.
 #[derive(Clone, Debug)]
@@ -161,9 +160,7 @@ impl Table {
             Some(_) => items(&self.actions).iter().map(action).collect::<Result<_, Complaint>>()?,
             None => vec!["do=fail".into()],
         };
-        let opcodes = Opcode::NAMED.iter().map(|(name, _)| *name);
-        let names = opcodes.chain(RegisterId::NAMED.iter().map(|(name, _)| *name));
-        let names: Vec<_> = names.map(|name| (name, name)).collect();
+        let names: Vec<_> = plan::commands().map(|(name, _)| (name, name)).collect();
         let commands = |list: &[Spanned<String>]| -> Result<Vec<_>, Complaint> {
             let find = |name: &Spanned<String>| {
                 look_up("command", name.get_ref().trim(), &names)

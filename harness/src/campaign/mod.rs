@@ -29,8 +29,8 @@ use worker::Worker;
 
 use crate::guest::{Cache, Guest, digest};
 
-/// How often a sweep records its workload.
-const RECORDINGS: usize = 3;
+/// A sweep takes the commands that this many runs have in common, since timers send some too.
+const REHEARSALS: usize = 3;
 
 /// How to run a campaign.
 pub struct Settings {
@@ -88,12 +88,13 @@ impl Campaign {
             results
         } else {
             cache.monitor.say("running the workload with no fault");
-            let recordings = match self.mode.listed() {
-                Some(_) => first.rehearse(&Case::default()).map(|_| Vec::new())?,
-                None => Worker::new(self, guest.clone(), cache).record(RECORDINGS)?,
-            };
+            let mut census = first.rehearse()?;
+            for _ in (1..REHEARSALS).filter(|_| self.mode.listed().is_none()) {
+                let again = first.rehearse()?;
+                census.iter_mut().for_each(|(name, count)| *count = again[name].min(*count));
+            }
             let wanted = only.as_deref().unwrap_or_default().to_lowercase();
-            header.cases = self.mode.cases(&recordings, seed);
+            header.cases = self.mode.cases(&census, seed);
             header.cases.retain(|case| case.to_string().to_lowercase().contains(&wanted));
             ensure!(!header.cases.is_empty(), "the campaign has no case to run");
             header.cases.retain(|case| shard.has(case));
@@ -111,8 +112,8 @@ impl Campaign {
         let worked: Result<()> = thread::scope(|scope| {
             let start = |worker| scope.spawn(|| work(worker, settings, &progress, &bar, cache));
             let threads: Vec<_> = [first].into_iter().chain(others).take(jobs).map(start).collect();
-            let ends = threads.into_iter().map(|thread| thread.join());
-            ends.map(|end| end.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+            let mut ends = threads.into_iter().map(|thread| thread.join());
+            ends.try_for_each(|end| end.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
         bar.finish_and_clear();
         worked?;
@@ -164,7 +165,8 @@ fn work(
 
 fn judge(worker: &mut Worker, rules: Case, settings: &Settings) -> Result<CaseResult> {
     let start = Instant::now();
-    let (Trial { verdict, cause, log, unfired, .. }, unconfirmed) = worker.confirm(&rules)?;
+    let (trial, unconfirmed) = worker.confirm(&rules)?;
+    let (unfired, Trial { verdict, cause, log, .. }) = (trial.unfired(), trial);
     let mut failure = None;
     if verdict != Verdict::Passed {
         let fewest_rules = worker.shrink(&rules, &cause)?;

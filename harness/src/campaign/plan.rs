@@ -1,11 +1,12 @@
 //! Which cases a campaign has, and which of them are a shard's.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use cxemu_emu::Rule;
+use cxemu_ifc::{Opcode, RegisterId};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
@@ -74,12 +75,15 @@ impl fmt::Display for Shard {
     }
 }
 
-/// A command as the trace has it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-pub(super) struct Sent {
-    pub op: String,
-    pub reg: Option<String>,
+/// The name of each command and register, and the word by which a rule matches it.
+pub(super) fn commands() -> impl Iterator<Item = (&'static str, String)> {
+    let opcodes = Opcode::NAMED.iter().filter(|(_, opcode)| *opcode != Opcode::ACCESS_REG);
+    let registers = RegisterId::NAMED.iter().map(|&(name, _)| (name, format!("reg={name}")));
+    opcodes.map(|&(name, _)| (name, format!("op={name}"))).chain(registers)
 }
+
+/// How often the workload sends each of [`commands`], by name.
+pub(super) type Census = HashMap<&'static str, u64>;
 
 #[derive(Clone, Debug)]
 pub(super) struct Sweep {
@@ -112,13 +116,13 @@ impl Mode {
         }
     }
 
-    /// The cases, each once. `recordings` are the commands of unfaulted runs of the workload.
-    pub fn cases(&self, recordings: &[Vec<Sent>], seed: u64) -> Vec<Case> {
+    /// The cases, each once. Only a sweep looks at `census`.
+    pub fn cases(&self, census: &Census, seed: u64) -> Vec<Case> {
         let mut cases = match self {
             Self::List(cases) => cases.clone(),
-            Self::Sweep(sweep) => sweep.cases(recordings),
+            Self::Sweep(sweep) => sweep.cases(census),
             Self::Random { pool, cases, most_rules } => {
-                combinations(&pool.cases(recordings, seed), *cases, *most_rules, seed)
+                combinations(&pool.cases(census, seed), *cases, *most_rules, seed)
             }
         };
         let mut seen = HashSet::new();
@@ -128,27 +132,14 @@ impl Mode {
 }
 
 impl Sweep {
-    fn wants(&self, command: &Sent) -> bool {
-        let is_in =
-            |names: &[&str]| command.reg.iter().chain([&command.op]).any(|n| names.contains(&&**n));
-        self.only.as_deref().is_none_or(is_in) && !is_in(&self.skip)
-    }
-
-    /// A command counts as often as every recording has it, since timers send commands too.
-    fn cases(&self, recordings: &[Vec<Sent>]) -> Vec<Case> {
-        let kinds: BTreeSet<_> =
-            recordings.iter().flatten().filter(|sent| self.wants(sent)).collect();
-        let times = |kind: &Sent| {
-            let counts =
-                recordings.iter().map(|all| all.iter().filter(|sent| *sent == kind).count());
-            counts.min().unwrap_or(0).min(self.most_per_command)
+    fn cases(&self, census: &Census) -> Vec<Case> {
+        let wanted = |name| {
+            self.only.as_ref().is_none_or(|only| only.contains(&name)) && !self.skip.contains(&name)
         };
-        let times: BTreeMap<_, _> = kinds.into_iter().map(|kind| (kind, times(kind))).collect();
         let mut cases = Vec::new();
-        for (Sent { op, reg }, times) in times {
-            let which = reg.as_ref().map_or(format!("op={op}"), |reg| format!("reg={reg}"));
-            for nth in 1..=times {
-                let case = |action| Case(vec![format!("cmd {which} nth={nth} {action}")]);
+        for (name, word) in commands().filter(|(name, _)| wanted(*name)) {
+            for nth in (1..=census.get(name).copied().unwrap_or(0)).take(self.most_per_command) {
+                let case = |action| Case(vec![format!("cmd {word} nth={nth} {action}")]);
                 cases.extend(self.actions.iter().map(case));
             }
         }
@@ -178,40 +169,30 @@ fn combinations(pool: &[Case], count: usize, most: usize, seed: u64) -> Vec<Case
 mod tests {
     use super::*;
 
-    fn sent(names: &[&str]) -> Vec<Sent> {
-        let one = |name: &&str| match name.strip_prefix("reg ") {
-            Some(reg) => Sent { op: "ACCESS_REG".into(), reg: Some(reg.into()) },
-            None => Sent { op: (*name).into(), reg: None },
-        };
-        names.iter().map(one).collect()
-    }
-
     fn pool(size: usize) -> Box<Mode> {
         Box::new(Mode::List((0..size).map(|n| Case(vec![format!("rule {n}")])).collect()))
     }
 
     #[test]
-    fn a_sweep_has_the_commands_that_every_recording_has() {
-        let sweep = Sweep {
-            actions: vec!["do=fail".into()],
-            only: None,
-            skip: vec!["PPCNT", "NOP"],
-            most_per_command: 2,
-        };
-        let first = sent(&["A", "reg PMTU", "A", "A", "reg PPCNT", "NOP", "B", "B", "C"]);
-        let second = sent(&["A", "A", "A", "reg PPCNT", "reg PMTU", "NOP", "B"]);
-        let cases = Mode::Sweep(sweep).cases(&[first, second], 0);
-        let expected = ["op=A nth=1", "op=A nth=2", "reg=PMTU nth=1", "op=B nth=1"];
-        assert_eq!(cases, expected.map(|words| Case(vec![format!("cmd {words} do=fail")])));
+    fn a_sweep_fails_each_command_in_turn() {
+        let (actions, skip) = (vec!["do=fail".into()], vec!["PPCNT"]);
+        let sweep = Mode::Sweep(Sweep { actions, only: None, skip, most_per_command: 2 });
+        let census = [("ALLOC_PD", 3), ("PMTU", 1), ("PPCNT", 1), ("NOP", 0)].into();
+        let expected = ["op=ALLOC_PD nth=1", "op=ALLOC_PD nth=2", "reg=PMTU nth=1"];
+        assert_eq!(
+            sweep.cases(&census, 0),
+            expected.map(|words| Case(vec![format!("cmd {words} do=fail")]))
+        );
     }
 
     #[test]
     fn random_cases_follow_the_seed_and_differ() {
-        let cases =
-            |seed| Mode::Random { pool: pool(30), cases: 50, most_rules: 3 }.cases(&[], seed);
+        let cases = |seed| {
+            Mode::Random { pool: pool(30), cases: 50, most_rules: 3 }.cases(&Census::new(), seed)
+        };
         assert_eq!((cases(1).len(), cases(1)), (50, cases(1)));
         assert_ne!(cases(1), cases(2));
-        let sizes: BTreeSet<_> = cases(1).iter().map(|case| case.0.len()).collect();
+        let sizes: HashSet<_> = cases(1).iter().map(|case| case.0.len()).collect();
         assert_eq!(sizes, [1, 2, 3].into());
     }
 
@@ -219,14 +200,16 @@ mod tests {
     fn a_small_pool_gives_all_of_its_combinations() {
         for (size, combinations) in [(0, 0), (3, 7)] {
             let mode = Mode::Random { pool: pool(size), cases: 100, most_rules: 5 };
-            assert_eq!(mode.cases(&[], 1).len(), combinations);
+            assert_eq!(mode.cases(&Census::new(), 1).len(), combinations);
         }
     }
 
     #[test]
     fn each_case_is_in_one_shard_and_the_shards_are_alike_in_size() {
-        let (cases, shards) =
-            (pool(900).cases(&[], 0), [1, 2, 3].map(|number| Shard { number, count: 3 }));
+        let (cases, shards) = (
+            pool(900).cases(&Census::new(), 0),
+            [1, 2, 3].map(|number| Shard { number, count: 3 }),
+        );
         assert!(
             cases.iter().all(|case| shards.iter().filter(|shard| shard.has(case)).count() == 1)
         );

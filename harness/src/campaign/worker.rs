@@ -1,14 +1,12 @@
 //! Runs cases in a guest, and gets a fresh guest whenever one fails.
 
-use std::io::BufRead;
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use cxemu_emu::control::Request;
 use cxemu_emu::{Finding, RuleId, RuleReport};
 use serde::Deserialize;
 
 use super::bench::{Bench, Step};
-use super::plan::Sent;
+use super::plan::{self, Census};
 use super::verdict::{self, Judgement};
 use super::{Campaign, Case, Verdict};
 use crate::guest::{Cache, Ending, Guest};
@@ -22,9 +20,15 @@ pub struct Trial {
     pub cause: String,
     /// The steps' output, and after a failure the findings and the kernel's log.
     pub log: String,
+    reports: Vec<RuleReport>,
+}
+
+impl Trial {
     /// The rules that never fired.
-    pub unfired: Vec<String>,
-    rules: Vec<RuleId>,
+    pub fn unfired(&self) -> Vec<String> {
+        let unfired = self.reports.iter().filter(|report| report.fired == 0);
+        unfired.map(|report| report.rule.clone()).collect()
+    }
 }
 
 #[derive(Deserialize)]
@@ -69,7 +73,7 @@ impl Course {
     }
 
     fn workload(&mut self, bench: &mut Bench, case: &Case, strict: bool) -> Result<()> {
-        for rule in case.0.iter().cloned().filter(|_| self.last.is_none()) {
+        for rule in case.0.iter().filter(|_| self.last.is_none()).cloned() {
             self.rules
                 .extend(bench.ask::<Added>(&Request::FaultAdd { rule })?.map(|added| added.id));
         }
@@ -116,18 +120,11 @@ impl<'a> Worker<'a> {
         } else {
             course.examine(bench)?;
         }
-        let Course { failures, log, rules, reports, .. } = course;
+        let Course { failures, log, rules, mut reports, .. } = course;
         let (verdict, cause) =
             failures.into_iter().min().unwrap_or((Verdict::Passed, String::new()));
-        let unfired =
-            reports.into_iter().filter(|report| report.fired == 0 && rules.contains(&report.id));
-        Ok(Trial {
-            verdict,
-            cause,
-            log,
-            unfired: unfired.map(|report| report.rule).collect(),
-            rules,
-        })
+        reports.retain(|report| rules.contains(&report.id));
+        Ok(Trial { verdict, cause, log, reports })
     }
 
     /// Runs a case so that no earlier one can be why it fails. Also returns the cause of a
@@ -157,44 +154,20 @@ impl<'a> Worker<'a> {
         Ok(fewest)
     }
 
-    /// Runs the workload with no fault, which must pass.
-    pub fn rehearse(&mut self, watching: &Case) -> Result<Trial> {
-        let trial = self.attempt(watching, true)?;
+    /// Runs the workload with no fault, which must pass, and counts its commands.
+    pub fn rehearse(&mut self) -> Result<Census> {
+        let counting = plan::commands().map(|(_, word)| format!("cmd {word} do=delay us=0"));
+        let Trial { verdict, cause, log, reports, .. } =
+            self.attempt(&Case(counting.collect()), true)?;
         ensure!(
-            trial.verdict == Verdict::Passed,
-            "the campaign fails with no fault: {}\n{}",
-            trial.cause,
-            trial.log.trim_end()
+            verdict == Verdict::Passed,
+            "the campaign fails with no fault: {cause}\n{}",
+            log.trim_end()
         );
-        Ok(trial)
-    }
-
-    /// The commands of each of several runs of the workload with no fault.
-    pub fn record(mut self, runs: usize) -> Result<Vec<Vec<Sent>>> {
-        #[derive(Deserialize)]
-        struct Line {
-            #[serde(flatten)]
-            command: Option<Sent>,
-            #[serde(default)]
-            faults: Vec<RuleId>,
-        }
-        let scratch = self.cache.scratch()?;
-        let trace = scratch.path().join("trace");
-        self.guest.scenario.as_mut().context("a campaign needs a card")?.trace =
-            Some(trace.clone());
-        // It does nothing, but the trace shows which commands it met.
-        let watching = Case(vec!["cmd do=delay us=0".into()]);
-        let trials = (0..runs).map(|_| self.rehearse(&watching)).collect::<Result<Vec<_>>>()?;
-        self.healthy.take().map(Bench::finish).transpose()?;
-
-        let mut recordings = vec![Vec::new(); runs];
-        for line in std::io::BufReader::new(fs_err::File::open(trace)?).lines() {
-            let Line { command, faults } = serde_json::from_str(&line?)?;
-            let run =
-                trials.iter().position(|trial| trial.rules.iter().any(|id| faults.contains(id)));
-            run.into_iter().for_each(|run| recordings[run].extend(command.clone()));
-        }
-        Ok(recordings)
+        Ok(plan::commands()
+            .zip(reports)
+            .map(|((name, _), report)| (name, report.matched))
+            .collect())
     }
 }
 

@@ -1,0 +1,150 @@
+//! `cxemu campaign`: slices of the shipped campaigns, and a small one run in every way.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use cxemu_harness::campaign::{Results, Verdict};
+
+fn cxemu(folder: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cxemu"));
+    command.current_dir(folder).args(arguments).stdin(Stdio::null());
+    command
+}
+
+/// The exit status, and standard output and error.
+fn finish(mut command: Command) -> (i32, String, String) {
+    let output = command.output().unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    print!("{stderr}{stdout}");
+    (output.status.code().unwrap(), stdout, stderr)
+}
+
+/// The verdict and the cause of the one case of a shipped campaign that has `text`.
+fn slice(name: &str, kernel: &str, text: &str) -> (Verdict, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let file = format!("{}/campaigns/{name}.toml", env!("CARGO_MANIFEST_DIR"));
+    let run = ["campaign", "run", &file, "--kernel", kernel, "--only", text];
+    assert_eq!(finish(cxemu(folder.path(), &run)).0, 0, "its failures are known ones");
+    let results = Results::read(&folder.path().join(format!("{name}.{kernel}.jsonl"))).unwrap();
+    let [case] = results.cases.try_into().unwrap();
+    assert!(case.unfired.is_empty());
+    (case.verdict, case.failure.map(|failure| failure.cause).unwrap_or_default())
+}
+
+#[test]
+fn a_failed_flow_counter_is_an_oops_on_both_kernels() {
+    for kernel in ["latest", "stable"] {
+        assert_eq!(slice("counters", kernel, "op=ALLOC_FLOW_COUNTER nth=1 ").0, Verdict::Oops);
+    }
+}
+
+#[test]
+fn a_probe_and_a_qp_that_fail_leave_nothing_behind() {
+    assert_eq!(slice("probe", "latest", "op=CREATE_EQ nth=2 ").0, Verdict::Passed);
+    assert_eq!(slice("qp-life", "latest", "op=INIT2RTR_QP nth=2 ").0, Verdict::Passed);
+}
+
+const SMALL: &str = r#"
+cpus = 1
+memory = "1G"
+
+[campaign]
+mode = "List"
+step_timeout = 20
+workload = '''
+rdma statistic show link mlx5_0/1 > /dev/null
+echo $? > /run/status
+'''
+check = '''
+[ "$(< /run/status)" = 0 ] || { echo '<b>"lost" & 17 left</b>'; exit 3; }
+'''
+faults = [
+    "cmd op=NOP do=hang",
+    "cmd op=QUERY_Q_COUNTER do=delay ms=1",
+    "cmd op=QUERY_Q_COUNTER do=delay ms=2",
+    ["cmd op=QUERY_CONG_STATISTICS do=fail", "cmd op=QUERY_Q_COUNTER do=delay ms=3"],
+]
+"#;
+
+#[test]
+fn a_killed_run_resumes_and_equals_its_shards() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    fs::write(folder.join("it's small.toml"), format!("\u{feff}{}", SMALL.replace('\n', "\r\n")))
+        .unwrap();
+    let run = |more: &[&str]| {
+        cxemu(folder, &[&["campaign", "run", "it's small.toml", "--jobs=1"], more].concat())
+    };
+
+    let results = folder.join("it's small.latest.jsonl");
+    let mut killed = run(&[]).spawn().unwrap();
+    while Results::read(&results).map_or(0, |results| results.cases.len()) < 2 {
+        assert_eq!(killed.try_wait().unwrap(), None);
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    killed.kill().and_then(|()| killed.wait()).unwrap();
+    let before = fs::read_to_string(&results).unwrap();
+    let (status, summary, messages) = finish(run(&["--junit", "junit.xml"]));
+    assert!(
+        messages.contains("resuming after")
+            && fs::read_to_string(&results).unwrap().starts_with(&before)
+    );
+    let expected = r#"the check ended with status 3: <b>"lost" & N left</b> (1 case)
+  cxemu run --scenario "it's small.toml" --seed 1 --case-fault 'cmd op=QUERY_CONG_STATISTICS do=fail'
+
+it's small on latest: 4 cases, 3 passed, 1 check_failed
+1 case had a rule that never fired
+"#;
+    assert_eq!((status, summary.as_str()), (1, expected));
+    let junit = fs::read_to_string(folder.join("junit.xml")).unwrap();
+    assert!(
+        junit.contains(r#"tests="4""#) && junit.contains("&lt;b&gt;&quot;lost&quot; &amp; 17 left"),
+        "{junit}"
+    );
+
+    let shards = [1, 2].map(|k| format!("it's small.latest.{k}-of-2.jsonl"));
+    let statuses = ["1/2", "2/2"].map(|shard| finish(run(&["--shard", shard])).0);
+    assert_eq!(statuses.iter().sum::<i32>(), 1);
+    let (status, merged, _) = finish(cxemu(folder, &["campaign", "merge", &shards[0], &shards[1]]));
+    assert_eq!((status, merged), (1, summary.clone()));
+
+    let line = shlex::split(summary.lines().nth(1).unwrap()).unwrap();
+    let mut again = cxemu(folder, &[]);
+    again.args(&line[1..]);
+    let (status, log, _) = finish(again);
+    assert!(status == 1 && log.contains(r#"<b>"lost" & 17 left</b>"#));
+}
+
+#[test]
+fn a_wrong_file_is_refused_before_any_boot() {
+    let folder = tempfile::tempdir().unwrap();
+    for (keys, message) in [
+        ("mode = 'sweap'", r#"c.toml:3: unknown mode "sweap"; the nearest is `sweep`"#),
+        ("mode = 'sweep'\nchek = ''", r#"c.toml:4: unknown key "chek"; the nearest is `check`"#),
+        (
+            "mode = 'sweep'\nskip = [\n'ALOC_PD']",
+            r#"c.toml:5: unknown command "ALOC_PD"; the nearest is `ALLOC_PD`"#,
+        ),
+        (
+            "mode = 'sweep'\nactions = ['do=fial']",
+            r#"(do=fial): unknown action "fial"; the nearest is `fail`"#,
+        ),
+        (
+            "mode = 'list'\nfaults = [\n['cmd do=hang', 'pakcet']]",
+            r#"c.toml:5: fault rule "pakcet": word 1"#,
+        ),
+        ("mode = 'list'\nfaults = ['cmd card=1 do=hang']", "there is no card 1"),
+        ("mode = 'list'", "a list needs `faults`"),
+        ("mode = 'sweep'\ncases = 5", r#"`cases` is for mode = "random""#),
+    ] {
+        fs::write(folder.path().join("c.toml"), format!("[campaign]\nworkload = 'true'\n{keys}"))
+            .unwrap();
+        let mut run = cxemu(folder.path(), &["campaign", "run", "c.toml"]);
+        run.env("CXEMU_QEMU", "/nonexistent");
+        let (status, _, messages) = finish(run);
+        assert!(status == 125 && messages.contains(message), "{messages}");
+    }
+}
