@@ -1,8 +1,8 @@
 //! What the card advertises. Every bit here is a promise that the model keeps.
 
 use cxemu_ifc::{
-    AtomicCaps, CapabilityType, CmdHcaCap, DebugCap, Description, FlowTableNicCap, Layout,
-    PerProtocolNetworkingOffloadCaps, RoceCap,
+    AtomicCaps, CapabilityType, CmdHcaCap, DebugCap, Description, ESwitchCap, FlowTableEswitchCap,
+    FlowTableNicCap, Layout, PerProtocolNetworkingOffloadCaps, RoceCap,
 };
 use cxemu_net::ROCE_PORT;
 use cxemu_qpc::limits;
@@ -34,6 +34,8 @@ pub const CAPABILITY_BLOCKS: &[(CapabilityType, &Description)] = &[
     (CapabilityType::ROCE, RoceCap::DESCRIPTION),
     (CapabilityType::DEBUG, DebugCap::DESCRIPTION),
     (CapabilityType::FLOW_TABLE, FlowTableNicCap::DESCRIPTION),
+    (CapabilityType::ESWITCH, ESwitchCap::DESCRIPTION),
+    (CapabilityType::ESWITCH_FLOW_TABLE, FlowTableEswitchCap::DESCRIPTION),
 ];
 
 /// The general capabilities that the driver may set.

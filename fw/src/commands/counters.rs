@@ -157,7 +157,8 @@ mod tests {
             q_counter_sets: 1,
             line_rate_mbps: 200_000,
             pause: Default::default(),
-            eswitch: None, timeouts: Default::default(),
+            eswitch: None,
+            timeouts: Default::default(),
         })
     }
 

@@ -100,7 +100,8 @@ impl Card {
         for index in 0..self.functions.len() {
             let (function, vport) = (&self.functions[index], self.functions[index].path.vport);
             let is_neighbour = vport.eswitch == from.eswitch && vport != from;
-            if is_neighbour && function.is_running() && (to.is_group() || function.has_address(to)) {
+            if is_neighbour && function.is_running() && (to.is_group() || function.has_address(to))
+            {
                 claimed = !to.is_group();
                 self.leave_by(vport, packet, ways);
             }
