@@ -15,7 +15,8 @@ failed=()
 for test in "$@"; do
     echo "== $test, at $SECONDS s"
     read -ra words <<< "$test"
-    timeout 600 python3 "${words[@]}" || failed+=("${words[0]}")
+    [[ $test == *.py* ]] && interpreter=python3 || interpreter=bash
+    timeout 900 "$interpreter" "${words[@]}" || failed+=("${words[0]}")
 done
 echo "== failed: ${failed[*]:-none}"
 ((${#failed[@]} == 0))

@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-/// What the kernel prints first when something has gone wrong in it.
-const MARKERS: &[(&str, Trouble)] = &[
-    ("------------[ cut here ]------------", Trouble::Warning),
-    ("WARNING: CPU: ", Trouble::Warning),
-    ("BUG: ", Trouble::Oops),
-    ("kernel BUG at ", Trouble::Oops),
-    ("Oops: ", Trouble::Oops),
-    ("Kernel panic - ", Trouble::Panic),
+/// How the line starts, and what else it has, when something has gone wrong in the kernel.
+const MARKERS: &[(&str, &str, Trouble)] = &[
+    ("------------[ cut here ]------------", "", Trouble::Warning),
+    ("WARNING: CPU: ", "", Trouble::Warning),
+    ("WARNING: ", ", CPU#", Trouble::Warning),
+    ("BUG: ", "", Trouble::Oops),
+    ("kernel BUG at ", "", Trouble::Oops),
+    ("Oops: ", "", Trouble::Oops),
+    ("Kernel panic - ", "", Trouble::Panic),
 ];
 
 /// Bits of `/proc/sys/kernel/tainted`, which tell even when the console was silenced.
@@ -66,8 +67,10 @@ impl KernelLog {
 
     pub(super) fn push(&mut self, line: String) {
         let message = line.split_once("] ").map_or(&*line, |(_time, message)| message);
-        let marker = MARKERS.iter().find(|(marker, _)| message.starts_with(marker));
-        if let Some(&(_, trouble)) = marker {
+        let marker = MARKERS
+            .iter()
+            .find(|(start, more, _)| message.starts_with(start) && message.contains(more));
+        if let Some(&(.., trouble)) = marker {
             self.note(trouble);
         }
         if self.wanted > 0 {
@@ -120,6 +123,16 @@ mod tests {
             "Kernel panic - not syncing: Fatal exception",
         ]);
         assert_eq!(log.trouble(), Some(Trouble::Oops));
+    }
+
+    #[test]
+    fn a_warn_is_known_in_the_words_of_either_kernel() {
+        for line in [
+            "WARNING: CPU: 0 PID: 1 at x.c:1 f+0x1/0x2",
+            "WARNING: x.c:1 at f+0x1/0x2, CPU#0: sh/1",
+        ] {
+            assert_eq!(log(&[line]).trouble(), Some(Trouble::Warning));
+        }
     }
 
     #[test]
