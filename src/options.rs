@@ -111,6 +111,7 @@ impl DeviceOptions {
             let folder = file.with_file_name("");
             guest.kernel = Kernel::named(kernel, &folder).with_context(about("kernel"))?;
         }
+        guest.kernel_arguments.clone_from(&settings.kernel_args);
         guest.driver.patches.clone_from(&settings.driver_patches);
         for package in &settings.packages {
             guest.packages.push(package.parse::<Package>().with_context(about("packages"))?);
@@ -186,7 +187,7 @@ impl GuestOptions {
             plain_nic: self.plain_nic,
             control: device.control,
             kernel: self.kernel.unwrap_or(default.kernel),
-            kernel_arguments: self.kernel_arguments,
+            kernel_arguments: [default.kernel_arguments, self.kernel_arguments].concat(),
             kernel_log: self.kernel_log,
             packages: [default.packages, self.packages].concat(),
             cpus: self.cpus.map_or(default.cpus, u16::from),

@@ -139,6 +139,11 @@ impl Emulator {
         deadline.min(incident).min(self.network.next_deadline())
     }
 
+    /// Looks for work whose doorbell is still on its way, and says whether it found any.
+    pub(crate) fn poll_records(&mut self, now: Time) -> bool {
+        self.functions().fold(false, |found, id| self.function(id).poll_records(now) | found)
+    }
+
     fn take_notices(&mut self, now: Time, id: FunctionId, place: usize) {
         let Stations { cards, faults, .. } = &mut self.network.stations;
         let (function, Oversight { trace, findings, .. }) = (id.select(cards), &mut self.oversight);

@@ -186,7 +186,7 @@ impl Engine {
         ControlFlow::Continue(())
     }
 
-    /// The next message, unless `deadline` comes first.
+    /// The next message, unless `deadline` or other work comes first.
     fn wait(&mut self, queue: &Receiver<Message>, own: &Handle, deadline: Time) -> Option<Message> {
         if self.now() >= deadline {
             return None;
@@ -195,6 +195,9 @@ impl Engine {
         while self.now() < spin_until {
             if let Ok(message) = queue.try_recv() {
                 return Some(message);
+            }
+            if self.emulator.poll_records(self.now()) {
+                return None;
             }
             // The socket thread that brings the message may need this core.
             thread::yield_now();

@@ -63,6 +63,7 @@ pub struct Scenario {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GuestSettings {
     pub kernel: Option<String>,
+    pub kernel_args: Vec<String>,
     pub driver_patches: Vec<PathBuf>,
     pub packages: Vec<String>,
     pub cpus: Option<u8>,
@@ -141,6 +142,7 @@ struct Contents {
     driver_patches: Vec<PathBuf>,
     #[serde(default)]
     packages: Vec<String>,
+    kernel_args: Vec<String>,
     cpus: Option<Spanned<usize>>,
     memory: Option<String>,
     timeout: Option<f64>,
@@ -261,6 +263,7 @@ impl Scenario {
                 kernel: file.kernel,
                 driver_patches: file.driver_patches,
                 packages: file.packages,
+                kernel_args: file.kernel_args,
                 cpus: checked(file.cpus, |cpus| check_range("cpus", cpus, 1..=u8::MAX))?,
                 memory: file.memory,
                 timeout: file.timeout,

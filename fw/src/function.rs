@@ -285,6 +285,12 @@ impl Function {
         }
     }
 
+    /// Looks for work whose doorbell is still on its way, and says whether it found any.
+    #[inline]
+    pub fn poll_records(&mut self, now: Time) -> bool {
+        self.is_running() && self.path.poll_records(now)
+    }
+
     /// Takes a frame whose FCS is wrong.
     pub fn receive_damaged(&mut self) {
         self.path.port.receive_damaged(&mut self.path.counters);

@@ -15,7 +15,7 @@ pub mod wire;
 
 pub use cxemu_counters::PRIORITIES;
 pub use owned::OwnedPacket;
-pub use packet::{Mac, Packet, Train};
+pub use packet::{Mac, Packet, Particulars, Train};
 pub use pause::{Pause, Quanta};
 pub use payload::{Payload, Span};
 pub use port::{PauseSettings, Port};

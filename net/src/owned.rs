@@ -2,13 +2,14 @@
 
 use cxemu_pcie::DmaError;
 
-use crate::{Packet, Payload, RoceHeader, Train, ecn, offload};
+use crate::{Packet, Particulars, Payload, RoceHeader, Train, ecn, offload};
 
 /// A [`Packet`] that was copied to be kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OwnedPacket {
     /// The header and packet count of a train.
     train: Option<(RoceHeader, u32)>,
+    particulars: Vec<Particulars>,
     /// The train's payload, or the whole frame.
     bytes: Vec<u8>,
 }
@@ -21,23 +22,29 @@ impl OwnedPacket {
 
     /// Like [`Self::new`], with this packet's buffer.
     pub fn reuse_for(self, packet: &Packet) -> Result<Self, DmaError> {
-        let (train, payload) = match *packet {
-            Packet::Roce(train) => (Some((train.header, train.count)), train.payload),
-            Packet::Frame(frame) => (None, Payload::Bytes(frame)),
+        let (train, particulars, payload) = match *packet {
+            Packet::Roce(train) => {
+                (Some((train.header, train.count)), train.particulars, train.payload)
+            }
+            Packet::Frame(frame) => (None, &[][..], Payload::Bytes(frame)),
         };
-        let mut bytes = self.bytes;
-        bytes.clear();
-        payload.append_to(&mut bytes)?;
-        Ok(Self { train, bytes })
+        let mut copy = Self { train, ..self };
+        particulars.clone_into(&mut copy.particulars);
+        copy.bytes.clear();
+        payload.append_to(&mut copy.bytes)?;
+        Ok(copy)
     }
 
     /// The packet, to be sent or received.
     #[inline]
     pub fn packet(&self) -> Packet<'_> {
         match self.train {
-            Some((header, count)) => {
-                Packet::Roce(Train { header, count, payload: Payload::Bytes(&self.bytes) })
-            }
+            Some((header, count)) => Packet::Roce(Train {
+                header,
+                count,
+                payload: Payload::Bytes(&self.bytes),
+                particulars: &self.particulars,
+            }),
             None => Packet::Frame(&self.bytes),
         }
     }

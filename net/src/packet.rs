@@ -1,6 +1,6 @@
 //! What travels between ports.
 
-use crate::{Payload, RoceHeader};
+use crate::{Operation, Payload, RoceHeader};
 
 /// An Ethernet address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -29,10 +29,33 @@ impl Mac {
     }
 }
 
-/// One RoCE packet, or a run of middle packets of one message that differ only in PSN and data.
+/// The header fields in which packets of one opcode from one QP to another may differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Particulars {
+    pub operation: Operation,
+    pub ack_request: bool,
+    pub solicited: bool,
+}
+
+impl RoceHeader {
+    /// The fields that are this packet's own.
+    #[inline]
+    pub fn particulars(&self) -> Particulars {
+        let Self { operation, ack_request, solicited, .. } = *self;
+        Particulars { operation, ack_request, solicited }
+    }
+
+    #[inline]
+    fn set_particulars(&mut self, own: &Particulars) {
+        (self.operation, self.ack_request, self.solicited) =
+            (own.operation, own.ack_request, own.solicited);
+    }
+}
+
+/// One RoCE packet, or a run of packets with one route, opcode and length, and with rising PSNs:
+/// the middle of a long message, or many short messages.
 ///
-/// A run is steered, counted and copied in one go. Whatever must treat its packets differently
-/// splits it.
+/// A run is steered and counted in one go. Whatever must treat its packets differently splits it.
 #[derive(Clone, Copy, Debug)]
 pub struct Train<'a> {
     /// The headers of the first packet.
@@ -40,6 +63,16 @@ pub struct Train<'a> {
     /// The number of packets, at least one. They share the payload equally.
     pub count: u32,
     pub payload: Payload<'a>,
+    /// Those of each packet, or none if the packets differ only in PSN and data.
+    pub particulars: &'a [Particulars],
+}
+
+impl<'a> Train<'a> {
+    /// Packets that differ only in PSN and data.
+    #[inline]
+    pub fn new(header: RoceHeader, count: u32, payload: Payload<'a>) -> Self {
+        Self { header, count, payload, particulars: &[] }
+    }
 }
 
 impl Train<'_> {
@@ -57,10 +90,30 @@ impl Train<'_> {
             return (self, None);
         }
         let payload = self.payload.take(self.packet_payload() * count as usize);
-        let head = Self { header: self.header, count, payload };
+        let particulars = self.particulars.split_off(..count as usize).unwrap_or_default();
+        let head = Self { header: self.header, count, payload, particulars };
+        if let Some(next) = self.particulars.first() {
+            self.header.set_particulars(next);
+        }
         self.header.psn = self.header.psn.plus(count);
         self.count -= count;
         (head, Some(self))
+    }
+
+    /// Visits the longest parts whose packets differ only in PSN and data.
+    #[inline]
+    pub fn each_uniform_part(&self, mut visit: impl FnMut(&Self)) {
+        if self.particulars.is_empty() {
+            return visit(self);
+        }
+        let (mut rest, len) = (self.payload, self.packet_payload());
+        let mut part = Self::new(self.header, 1, rest);
+        for own in self.particulars {
+            part.header.set_particulars(own);
+            part.payload = rest.take(len);
+            visit(&part);
+            part.header.psn = part.header.psn.plus(1);
+        }
     }
 
     /// Each packet alone.

@@ -1,6 +1,6 @@
 //! A packet's bytes by reference, so that they are copied once, from guest to guest.
 
-use cxemu_pcie::{DmaAddress, DmaError, GuestMemory};
+use cxemu_pcie::{Caching, DmaAddress, DmaError, GuestMemory};
 
 /// Contiguous bytes of guest memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,12 +79,17 @@ impl Payload<'_> {
 
     /// Copies the bytes to contiguous memory of the receiver.
     #[inline]
-    pub fn write_to(&self, target: &GuestMemory, to: DmaAddress) -> Result<(), DmaError> {
+    pub fn write_to(
+        &self,
+        target: &GuestMemory,
+        to: DmaAddress,
+        caching: Caching,
+    ) -> Result<(), DmaError> {
         match *self {
             Self::Bytes(bytes) => target.write(to, bytes),
             Self::Guest { memory, spans, skip, len } => {
                 Self::each_span(spans, skip, len, |done, span| {
-                    target.copy_from(to + done as u64, memory, span.address, span.len)
+                    target.copy_from(to + done as u64, memory, span.address, span.len, caching)
                 })
             }
         }

@@ -270,7 +270,7 @@ fn a_station_cannot_make_the_switch_hold_more_than_its_bound() {
 
     let (memory, spans) = (GuestMemory::default(), [Span { address: DmaAddress(0), len: 8 }]);
     let payload = Payload::Guest { memory: &memory, spans: &spans, skip: 0, len: 8 };
-    network.send(2, Packet::Roce(Train { header: header(2, 0), count: 2, payload }));
+    network.send(2, Packet::Roce(Train::new(header(2, 0), 2, payload)));
     assert_eq!(network.switch.statistics()[2].dropped_unreadable, 2);
 }
 

@@ -1,6 +1,7 @@
 //! A PCIe function: config space, MSI-X, guest memory and the vfio-user server.
 
 mod config;
+mod copy;
 mod dma_map;
 mod interrupts;
 mod memory;
@@ -8,6 +9,7 @@ mod server;
 mod socket;
 
 pub use config::{CONFIG_SIZE, ConfigSpace, FunctionLevelReset, Identity, LinkSpeed};
+pub use copy::Caching;
 pub use dma_map::MapError;
 pub use interrupts::Interrupts;
 pub use memory::{Direction, DmaAddress, DmaError, GuestMemory};

@@ -8,6 +8,8 @@ use vm_memory::mmap::MmapRegionError;
 use vm_memory::{MmapRegion, VolatileMemory, VolatileSlice};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::copy::{Caching, copy};
+
 /// An address on the bus: a guest-physical address, or an I/O virtual one behind an IOMMU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DmaAddress(pub u64);
@@ -215,10 +217,11 @@ impl GuestMemory {
         source: &Self,
         from: DmaAddress,
         len: usize,
+        caching: Caching,
     ) -> Result<(), DmaError> {
         source.pieces(from, len, Direction::Read, |taken, bytes| {
             self.pieces(to + taken as u64, bytes.len(), Direction::Write, |done, target| {
-                bytes.offset(done).map_err(|_| DmaError(from))?.copy_to_volatile_slice(target);
+                copy(bytes.offset(done).map_err(|_| DmaError(from))?, target, caching);
                 Ok(())
             })
         })

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use cxemu_ifc::Qpn;
-use cxemu_net::{Packet, Payload, RoceHeader, Span, Train};
+use cxemu_net::{Packet, Particulars, Payload, RoceHeader, Span, Train};
 use cxemu_pcie::{Direction, GuestMemory};
 
 use crate::keys::{KeyError, Use};
@@ -14,9 +14,35 @@ use crate::{Affinity, DataPath, Paused};
 /// What a WQE costs of a turn beyond its bytes, so that small and empty ones also end it.
 const WQE_COST: usize = 512;
 
+/// A [`Train`], by places in the burst's buffers.
+#[derive(Debug)]
+struct Run {
+    header: RoceHeader,
+    count: u32,
+    spans: Range<usize>,
+    /// The payload's bytes in all.
+    len: usize,
+    particulars: Range<usize>,
+}
+
+impl Run {
+    /// Whether one more packet, whose payload starts at span `first`, can join.
+    #[inline]
+    fn admits(&self, header: &RoceHeader, first: usize, len: usize) -> bool {
+        let own = &self.header;
+        self.count as usize == self.particulars.len().max(1)
+            && self.len == len * self.count as usize
+            && self.spans.end == first
+            && own.psn.plus(self.count) == header.psn
+            && own.opcode() == header.opcode()
+            && (own.destination, own.xrc_srq) == (header.destination, header.xrc_srq)
+            && own.route == header.route
+    }
+}
+
 #[derive(Debug)]
 enum Entry {
-    Roce { header: RoceHeader, count: u32, spans: Range<usize>, len: usize },
+    Roce(Run),
     Frame(Range<usize>),
 }
 
@@ -34,6 +60,7 @@ pub struct Burst {
     memory: GuestMemory,
     entries: Vec<(Qpn, Affinity, Entry)>,
     spans: Vec<Span>,
+    particulars: Vec<Particulars>,
     frames: Vec<u8>,
     /// The bytes that the queue whose turn it is may still send.
     room: usize,
@@ -53,6 +80,7 @@ impl Default for Burst {
             memory: GuestMemory::default(),
             entries: Vec::new(),
             spans: Vec::new(),
+            particulars: Vec::new(),
             frames: Vec::new(),
             room: 0,
             paused: Paused::default(),
@@ -71,10 +99,11 @@ impl Burst {
         self.entries.iter().map(|(source, affinity, entry)| {
             let packet = match entry {
                 Entry::Frame(bytes) => Packet::Frame(&self.frames[bytes.clone()]),
-                Entry::Roce { header, count, spans, len } => {
+                Entry::Roce(Run { header, count, spans, len, particulars }) => {
                     let (memory, spans) = (&self.memory, &self.spans[spans.clone()]);
                     let payload = Payload::Guest { memory, spans, skip: 0, len: *len };
-                    Packet::Roce(Train { header: *header, count: *count, payload })
+                    let particulars = &self.particulars[particulars.clone()];
+                    Packet::Roce(Train { header: *header, count: *count, payload, particulars })
                 }
             };
             Outgoing { packet, source: *source, affinity: *affinity }
@@ -90,6 +119,7 @@ impl Burst {
         self.memory = memory.clone();
         self.entries.clear();
         self.spans.clear();
+        self.particulars.clear();
         self.frames.clear();
         self.paused = paused;
     }
@@ -125,7 +155,7 @@ impl Burst {
         self.entries.push((
             source,
             self.affinity,
-            Entry::Roce { header, count: 1, spans: 0..0, len: 0 },
+            Entry::Roce(Run { header, count: 1, spans: 0..0, len: 0, particulars: 0..0 }),
         ));
     }
 
@@ -135,7 +165,7 @@ impl Burst {
         &mut self,
         path: &DataPath,
         user: Use,
-        header: RoceHeader,
+        header: &RoceHeader,
         count: u32,
         segments: &Segments,
         bytes: Range<usize>,
@@ -145,8 +175,24 @@ impl Burst {
             self.spans.push(span);
             path.memory.check(span.address, span.len, Direction::Read)
         })?;
-        let spans = first..self.spans.len();
-        self.entries.push((user.qpn, self.affinity, Entry::Roce { header, count, spans, len }));
+        match self.entries.last_mut() {
+            Some((source, _, Entry::Roce(run)))
+                if *source == user.qpn && count == 1 && run.admits(header, first, len) =>
+            {
+                if run.particulars.is_empty() {
+                    run.particulars.start = self.particulars.len();
+                    self.particulars.push(run.header.particulars());
+                }
+                self.particulars.push(header.particulars());
+                (run.spans.end, run.particulars.end) = (self.spans.len(), self.particulars.len());
+                (run.count, run.len) = (run.count + 1, run.len + len);
+            }
+            _ => {
+                let (header, spans) = (*header, first..self.spans.len());
+                let run = Run { header, count, spans, len, particulars: 0..0 };
+                self.entries.push((user.qpn, self.affinity, Entry::Roce(run)));
+            }
+        }
         let size = len + header.frame_len(0) * count as usize;
         self.room = self.room.saturating_sub(size);
         Ok(size)

@@ -292,8 +292,7 @@ impl DataPath {
             Access::LocalRead | Access::RemoteRead => DmaPurpose::ReadData,
             _ => DmaPurpose::WriteData,
         };
-        if self.dma_aborted.get() || self.sites.dma_fails(user.qpn, purpose) {
-            self.dma_aborted.set(true);
+        if self.sites.data_dma_fails(user.qpn, purpose) {
             self.keys.check(user, key, address, len)?;
             return Err(KeyError::Dma(DmaError(DmaAddress(address))));
         }

@@ -25,8 +25,7 @@ mod sites;
 mod table;
 mod umr;
 mod vport;
-
-use std::cell::Cell;
+mod watch;
 
 use cxemu_counters::Counters;
 use cxemu_ifc::{Cqn, Pdn, Qpn, Rqtn, Srqn, Tirc, Tirn, Tisc, Tisn};
@@ -77,8 +76,6 @@ pub struct DataPath {
     pub q_key_violations: u16,
     pub sites: Sites,
     pub mistakes: Mistakes,
-    /// Whether a fault has failed a DMA of the queue in hand, which fails its retries as well.
-    dma_aborted: Cell<bool>,
     pub events: Events,
     pub keys: Keys,
     pub pds: Table<Pdn, ()>,
@@ -91,6 +88,7 @@ pub struct DataPath {
     /// Makes frames of the RoCE packets that steering gives to TIRs.
     encoder: Encoder,
     schedule: schedule::Schedule,
+    watched: watch::Watched,
 }
 
 impl DataPath {
@@ -118,7 +116,6 @@ impl DataPath {
             q_key_violations: 0,
             sites: Sites::default(),
             mistakes: Mistakes::default(),
-            dma_aborted: Cell::default(),
             events: Events::default(),
             keys: Keys::default(),
             pds: Table::new(1..1 << limits::LOG_DOMAINS),
@@ -130,6 +127,7 @@ impl DataPath {
             tises: Table::new(1..1 << limits::LOG_INTERFACES),
             encoder: Encoder::default(),
             schedule: schedule::Schedule::default(),
+            watched: watch::Watched::default(),
         }
     }
 

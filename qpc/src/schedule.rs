@@ -11,7 +11,7 @@ use crate::{Affinity, Burst, DataPath, Holds, Paused, Qp, Rq, Sq};
 const OUTBOX: usize = 1 << 16;
 
 /// The fewest bytes to which a turn is cut, and what a turn costs even if it sends nothing.
-const SHORTEST_TURN: usize = 8192;
+const SHORTEST_TURN: usize = 32 << 10;
 const TURN_COST: usize = 64;
 
 /// What waits for a time.
@@ -92,8 +92,8 @@ impl DataPath {
         act: impl FnOnce(&mut QueueKind, &mut Self) -> R,
     ) -> Option<R> {
         let mut queue = self.queues.take(qpn)?;
+        self.sites.turn_to(qpn);
         let result = act(&mut queue.kind, self);
-        self.dma_aborted.set(false);
         self.mistakes.blame(&self.memory, IdSpace::Qpn, qpn.0);
         if !queue.in_line {
             let next = match &queue.kind {
@@ -116,6 +116,7 @@ impl DataPath {
     /// Removes a queue that nothing refers to.
     pub fn remove_queue(&mut self, qpn: Qpn) -> Result<QueueKind, crate::TableError> {
         let mut queue = self.queues.remove(qpn)?;
+        self.watched.forget(qpn);
         self.schedule.set_alarm(Sleeper::Queue(qpn), &mut queue.alarm, Time::NEVER);
         if queue.in_line {
             self.schedule.line.retain(|waiting| *waiting != qpn);
@@ -128,7 +129,10 @@ impl DataPath {
     pub fn ring_send(&mut self, now: Time, qpn: Qpn) {
         self.now = now;
         self.with_queue(qpn, |queue, path| match queue {
-            QueueKind::Qp(qp) => qp.ring(path.now),
+            QueueKind::Qp(qp) => {
+                qp.ring(path.now);
+                qp.send_record().into_iter().for_each(|record| path.watch(qpn, record));
+            }
             QueueKind::Sq(sq) => sq.ring(path.now),
             QueueKind::Rq(_) => {}
         });

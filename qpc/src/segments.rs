@@ -2,7 +2,7 @@
 
 use cxemu_ifc::{DataSegment, MemoryKey};
 use cxemu_net::{Payload, Span};
-use cxemu_pcie::{DmaAddress, DmaError};
+use cxemu_pcie::{Caching, DmaAddress, DmaError};
 use smallvec::SmallVec;
 
 use crate::DataPath;
@@ -101,7 +101,7 @@ impl Segments {
         mut payload: Payload<'_>,
     ) -> Result<(), KeyError> {
         self.walk(path, user, offset, payload.len(), |span| {
-            payload.take(span.len).write_to(&path.memory, span.address)
+            payload.take(span.len).write_to(&path.memory, span.address, Caching::at(offset))
         })
     }
 

@@ -25,6 +25,11 @@ impl SendQueue {
         Self { ring, record: records + 4, posted: 0, fetched: 0 }
     }
 
+    #[inline]
+    pub(crate) fn record(&self) -> DmaAddress {
+        self.record
+    }
+
     pub(crate) fn restart(&mut self) {
         (self.posted, self.fetched) = (0, 0);
     }

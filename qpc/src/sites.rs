@@ -1,5 +1,6 @@
 //! The places in the data path at which its host may cause a failure.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use cxemu_ifc::{CqeSyndrome, Cqn, Eqe, EventType, Qpn, ServiceType, WqeOpcode};
@@ -46,23 +47,62 @@ pub enum DmaPurpose {
 
 /// Decides what fails.
 pub trait FaultSites {
+    /// Whether anything of this queue's may fail. The other methods are not called if not.
+    fn watches(&self, qpn: Qpn) -> bool;
     fn on_wqe(&self, wqe: WqeSite) -> Option<WqeFault>;
     fn dma_fails(&self, qpn: Qpn, purpose: DmaPurpose) -> bool;
 }
 
 /// A function's [`FaultSites`], if it has any.
-#[derive(Clone, Default)]
-pub struct Sites(pub Option<Rc<dyn FaultSites>>);
+#[derive(Default)]
+pub struct Sites {
+    host: Option<Rc<dyn FaultSites>>,
+    /// Whether they watch the queue in hand.
+    watching: bool,
+    /// Whether they have failed an access to its data, which fails the card's retries as well.
+    aborted: Cell<bool>,
+}
 
 impl Sites {
+    /// Sites at which `host` decides.
+    pub fn new(host: Rc<dyn FaultSites>) -> Self {
+        Self { host: Some(host), ..Self::default() }
+    }
+
+    /// Takes a queue in hand.
+    #[inline]
+    pub(crate) fn turn_to(&mut self, qpn: Qpn) {
+        self.watching = self.host.as_ref().is_some_and(|host| host.watches(qpn));
+        self.forget_abort();
+    }
+
+    #[inline]
+    pub(crate) fn forget_abort(&self) {
+        self.aborted.set(false);
+    }
+
+    #[inline]
+    fn watcher(&self) -> Option<&dyn FaultSites> {
+        if self.watching { self.host.as_deref() } else { None }
+    }
+
     #[inline]
     pub(crate) fn on_wqe(&self, wqe: WqeSite) -> Option<WqeFault> {
-        self.0.as_ref()?.on_wqe(wqe)
+        self.watcher()?.on_wqe(wqe)
     }
 
     #[inline]
     pub(crate) fn dma_fails(&self, qpn: Qpn, purpose: DmaPurpose) -> bool {
-        self.0.as_ref().is_some_and(|sites| sites.dma_fails(qpn, purpose))
+        self.watcher().is_some_and(|host| host.dma_fails(qpn, purpose))
+    }
+
+    /// Like [`Self::dma_fails`], for accesses that the card would try again.
+    #[inline]
+    pub(crate) fn data_dma_fails(&self, qpn: Qpn, purpose: DmaPurpose) -> bool {
+        self.watching && {
+            self.aborted.set(self.aborted.get() || self.dma_fails(qpn, purpose));
+            self.aborted.get()
+        }
     }
 }
 

@@ -119,7 +119,12 @@ impl DataPath {
     fn deliver(&mut self, qpn: Qpn, train: &Train<'_>, origin: Origin, port: RocePort) {
         let taken = self.with_queue(qpn, |queue, path| match queue {
             QueueKind::Qp(qp) if qp.is_receiving() && qp.port() == port => {
-                qp.receive(path, train, origin);
+                train.each_uniform_part(|part| {
+                    if qp.is_receiving() {
+                        path.sites.forget_abort();
+                        qp.receive(path, part, origin);
+                    }
+                });
                 true
             }
             _ => false,

@@ -10,6 +10,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use serde::{Deserialize, Serialize};
 
 use super::action::Action;
+use super::index::{Index, Query};
 use super::rule::{Rule, Site};
 use super::trigger::Tally;
 use crate::{Error, FunctionId};
@@ -111,6 +112,7 @@ pub(crate) struct Waiting {
 #[derive(Default)]
 pub(super) struct ActiveRules {
     pub rules: Vec<ActiveRule>,
+    pub index: Index,
     removed_unfired: Vec<RuleReport>,
     last_id: RuleId,
     waiting: Vec<Waiting>,
@@ -128,7 +130,12 @@ impl ActiveRules {
         let random = SeedableRng::seed_from_u64(seed ^ identity.rotate_left(16));
         let (id, tally) = (self.last_id, Tally::default());
         self.rules.push(ActiveRule { id, rule, tally, random, next_tick: None });
+        self.reindex();
         Ok(id)
+    }
+
+    fn reindex(&mut self) {
+        self.index = Index::new(self.rules.iter().map(|active| active.rule.site.heading()));
     }
 
     /// Removes the rules whose ids are `unwanted`, and says how many there were.
@@ -137,6 +144,7 @@ impl ActiveRules {
         let unfired = removed.iter().map(ActiveRule::report).filter(|report| report.fired == 0);
         self.removed_unfired.extend(unfired);
         self.removed_unfired.truncate(MAX_RULES);
+        self.reindex();
         removed.len()
     }
 
@@ -154,10 +162,12 @@ impl ActiveRules {
     pub fn pull<A>(
         &mut self,
         at: Place,
+        query: Query,
         select: impl Fn(&Site) -> Option<Action<A>>,
         mut fired: impl FnMut(RuleId, Option<A>),
     ) {
-        for active in &mut self.rules {
+        for place in self.index.find(query) {
+            let active = &mut self.rules[place];
             if let Some(action) = active.site_on(at.function).and_then(&select)
                 && let Some(own) = active.pull(action, at, &mut self.waiting)
             {

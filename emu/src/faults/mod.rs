@@ -3,6 +3,7 @@
 mod action;
 mod active;
 mod command;
+mod index;
 mod moment;
 mod packet;
 mod queue;
@@ -11,6 +12,7 @@ mod trigger;
 mod words;
 
 use std::cell::RefCell;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use cxemu_fw::{DmaPurpose, FaultSites, Function, Sites, StartupStage, WqeFault, WqeSite};
@@ -21,6 +23,7 @@ pub(crate) use active::MAX_RULES;
 use active::{ActiveRules, Place, Waiting};
 pub use active::{RuleId, RuleReport};
 pub(crate) use command::CommandEffects;
+use index::Heading;
 pub use packet::Direction;
 pub(crate) use packet::PacketEffects;
 pub use rule::Rule;
@@ -42,35 +45,25 @@ pub(crate) struct Faults {
     /// Shared with the sites inside the functions' data paths.
     active: Rc<RefCell<ActiveRules>>,
     seed: u64,
-    has_packet_rules: bool,
-    has_timers: bool,
 }
 
 impl Faults {
     pub fn new(seed: u64) -> Self {
-        Self { active: Rc::default(), seed, has_packet_rules: false, has_timers: false }
+        Self { active: Rc::default(), seed }
     }
 
     pub fn add(&mut self, rule: Rule) -> Result<RuleId, Error> {
-        let id = self.active.borrow_mut().add(rule, self.seed)?;
-        self.note_sites();
-        Ok(id)
+        self.active.borrow_mut().add(rule, self.seed)
     }
 
     /// Removes the rules whose ids are `unwanted`, and says how many there were.
     pub fn remove(&mut self, unwanted: impl Fn(RuleId) -> bool) -> usize {
-        let removed = self.active.borrow_mut().remove(unwanted);
-        self.note_sites();
-        removed
+        self.active.borrow_mut().remove(unwanted)
     }
 
-    fn any_at(&self, is_site: fn(&Site) -> bool) -> bool {
-        self.active.borrow().rules.iter().any(|active| is_site(&active.rule.site))
-    }
-
-    fn note_sites(&mut self) {
-        self.has_packet_rules = self.any_at(|site| matches!(site, Site::Packet(_)));
-        self.has_timers = self.any_at(|site| matches!(site, Site::Timer(_)));
+    #[inline]
+    fn has_any(&self, headings: &[Heading]) -> bool {
+        self.active.borrow().index.has_any(headings)
     }
 
     pub fn reports(&self) -> Vec<RuleReport> {
@@ -85,8 +78,12 @@ impl Faults {
     /// Shows a command to every rule.
     pub fn on_command(&mut self, function: FunctionId, input: &[u8]) -> CommandEffects {
         let mut effects = CommandEffects::default();
+        if !self.has_any(&[Heading::Command]) {
+            return effects;
+        }
         self.active.borrow_mut().pull(
             Place { function, qp: command::qp_of(input) },
+            &[(Heading::Command, 0..=0)],
             |site| if let Site::Command(rule) = site { rule.action_on(input) } else { None },
             |id, action| effects.add(id, action),
         );
@@ -96,11 +93,12 @@ impl Faults {
     /// The place in `packet` of the first frame that any rule matches. `qp` is the card's own.
     #[inline]
     pub fn first_match(&self, site: PacketSite, qp: Qpn, packet: &Packet) -> Option<u32> {
-        if !self.has_packet_rules {
+        if !self.has_any(&packet::HEADINGS) {
             return None;
         }
         let active = self.active.borrow();
-        let places = active.rules.iter().filter_map(|active| match active.site_on(site.function) {
+        let rules = active.index.find(&packet::query(qp, packet)).into_iter();
+        let places = rules.filter_map(|rule| match active.rules[rule].site_on(site.function) {
             Some(Site::Packet(rule)) => rule.first_match(site.direction, qp, packet),
             _ => None,
         });
@@ -112,6 +110,7 @@ impl Faults {
         let mut effects = PacketEffects::default();
         self.active.borrow_mut().pull(
             Place { function: at.function, qp },
+            &packet::query(qp, packet),
             |site| match site {
                 Site::Packet(rule) => {
                     rule.first_match(at.direction, qp, packet).and(Some(rule.action))
@@ -128,6 +127,7 @@ impl Faults {
         let mut ready_at = now;
         self.active.borrow_mut().pull(
             Place { function, qp: Qpn(0) },
+            &[(Heading::Startup, 0..=0)],
             |site| match site {
                 Site::Startup(rule) if rule.stage == stage => Some(rule.action),
                 _ => None,
@@ -142,14 +142,16 @@ impl Faults {
 
     /// The sites for a function's data path, which has none while no rule needs them.
     pub fn sites(&self, function: FunctionId) -> Sites {
-        let needed = self.any_at(|site| matches!(site, Site::Wqe(_) | Site::Dma(_)));
-        Sites(needed.then(|| Rc::new(QueueSites { function, active: self.active.clone() }) as _))
+        match self.has_any(&[Heading::AnyQueue, Heading::Queue]) {
+            true => Sites::new(Rc::new(QueueSites { function, active: self.active.clone() })),
+            false => Sites::default(),
+        }
     }
 
     /// Fires the timers that are due, and returns when the next is.
     #[inline]
     pub fn tick(&mut self, now: Time, functions: impl Iterator<Item = FunctionId>) -> Time {
-        if !self.has_timers {
+        if !self.has_any(&[Heading::Timer]) {
             return Time::NEVER;
         }
         self.active.borrow_mut().tick(now, &functions.collect::<Vec<_>>())
@@ -182,11 +184,22 @@ struct QueueSites {
     active: Rc<RefCell<ActiveRules>>,
 }
 
+fn of_queue(qp: Qpn) -> [(Heading, RangeInclusive<u32>); 2] {
+    [(Heading::AnyQueue, 0..=0), (Heading::Queue, qp.0..=qp.0)]
+}
+
 impl FaultSites for QueueSites {
+    fn watches(&self, qp: Qpn) -> bool {
+        let active = self.active.borrow();
+        let is_live = |rule: &usize| active.rules[*rule].site_on(self.function).is_some();
+        active.index.find(&of_queue(qp)).iter().any(is_live)
+    }
+
     fn on_wqe(&self, wqe: WqeSite) -> Option<WqeFault> {
         let mut first = None;
         self.active.borrow_mut().pull(
             Place { function: self.function, qp: wqe.qpn },
+            &of_queue(wqe.qpn),
             |site| match site {
                 Site::Wqe(rule) if rule.matches(wqe) => Some(rule.action),
                 _ => None,
@@ -200,6 +213,7 @@ impl FaultSites for QueueSites {
         let mut fails = false;
         self.active.borrow_mut().pull(
             Place { function: self.function, qp },
+            &of_queue(qp),
             |site| match site {
                 Site::Dma(rule) if rule.matches(qp, purpose) => Some(rule.action),
                 _ => None,

@@ -1,11 +1,14 @@
 //! The `packet` site: a packet that has left a card, or is about to reach one.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use cxemu_ifc::Qpn;
-use cxemu_net::{Packet, Psn, Transport, wire};
+use cxemu_net::{Packet, Psn, Train, Transport, wire};
+use smallvec::{SmallVec, smallvec};
 
 use super::action::{Action, Parser};
+use super::index::Heading;
 use super::words::{RuleError, Words};
 
 const ROCE_ONLY: &str =
@@ -111,6 +114,17 @@ impl PacketRule {
         Ok(rule)
     }
 
+    pub fn heading(&self) -> (Heading, u32) {
+        match (self.psn, self.qp, self.opcode) {
+            (Some(psn), ..) => (Heading::PacketPsn, psn.number()),
+            (_, Some(qp), _) => (Heading::PacketQp, qp.0),
+            (.., Some(OpcodeMatch::Operation(code) | OpcodeMatch::Exact(code))) => {
+                (Heading::PacketOperation, operation(code))
+            }
+            _ => (Heading::AnyPacket, 0),
+        }
+    }
+
     /// The place in `packet` of the first frame that matches. `qp` is the card's own.
     pub fn first_match(&self, direction: Direction, qp: Qpn, packet: &Packet) -> Option<u32> {
         if direction != self.direction {
@@ -133,6 +147,30 @@ impl PacketRule {
             && place < train.count;
         matches.then_some(place)
     }
+}
+
+fn operation(opcode: u8) -> u32 {
+    u32::from(opcode & 0x1f)
+}
+
+pub(super) const HEADINGS: [Heading; 4] =
+    [Heading::AnyPacket, Heading::PacketQp, Heading::PacketOperation, Heading::PacketPsn];
+
+/// Where the rules that may match a packet are filed.
+#[inline]
+pub(super) fn query(qp: Qpn, packet: &Packet) -> SmallVec<[(Heading, RangeInclusive<u32>); 5]> {
+    let mut query = smallvec![(Heading::AnyPacket, 0..=0)];
+    if let Packet::Roce(Train { header, count, .. }) = packet {
+        let (first, last) = (header.psn.number(), header.psn.plus(count - 1).number());
+        let operation = operation(header.opcode());
+        query.push((Heading::PacketQp, qp.0..=qp.0));
+        query.push((Heading::PacketOperation, operation..=operation));
+        query.push((Heading::PacketPsn, first..=first + (count - 1)));
+        if last < first {
+            query.push((Heading::PacketPsn, 0..=last));
+        }
+    }
+    query
 }
 
 impl PacketEffects {

@@ -9,7 +9,7 @@ use super::words::{RuleError, Words};
 #[derive(Clone, Debug)]
 pub(super) struct WqeRule {
     receive: bool,
-    qp: Option<Qpn>,
+    pub qp: Option<Qpn>,
     /// `Some(None)` is Ethernet.
     service: Option<Option<ServiceType>>,
     opcode: Option<WqeOpcode>,
@@ -63,7 +63,7 @@ pub(super) struct Abort;
 
 #[derive(Clone, Debug)]
 pub(super) struct DmaRule {
-    qp: Option<Qpn>,
+    pub qp: Option<Qpn>,
     purpose: Option<DmaPurpose>,
     pub action: Action<Abort>,
 }

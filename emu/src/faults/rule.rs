@@ -3,7 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use cxemu_ifc::Qpn;
+
 use super::command::CommandRule;
+use super::index::Heading;
 use super::moment::{StartupRule, TimerRule};
 use super::packet::PacketRule;
 use super::queue::{DmaRule, WqeRule};
@@ -30,6 +33,21 @@ pub(super) enum Site {
     Dma(DmaRule),
     Startup(StartupRule),
     Timer(TimerRule),
+}
+
+impl Site {
+    pub(super) fn heading(&self) -> (Heading, u32) {
+        let queue =
+            |qp: Option<Qpn>| qp.map_or((Heading::AnyQueue, 0), |qp| (Heading::Queue, qp.0));
+        match self {
+            Self::Command(_) => (Heading::Command, 0),
+            Self::Packet(rule) => rule.heading(),
+            Self::Wqe(rule) => queue(rule.qp),
+            Self::Dma(rule) => queue(rule.qp),
+            Self::Startup(_) => (Heading::Startup, 0),
+            Self::Timer(_) => (Heading::Timer, 0),
+        }
+    }
 }
 
 impl FromStr for Rule {

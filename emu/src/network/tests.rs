@@ -45,7 +45,7 @@ fn train(count: u32) -> Packet<'static> {
         corrupt: false,
     };
     let payload = Payload::Bytes(&[10, 11, 12, 13, 14][..count as usize]);
-    Packet::Roce(Train { header, count, payload })
+    Packet::Roce(Train::new(header, count, payload))
 }
 
 /// The first PSN and the length of a train, whose payload must have stayed with its PSNs.

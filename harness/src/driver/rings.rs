@@ -98,7 +98,9 @@ impl QpRings {
         };
         let (head, wrapped) = bytes.split_at(bytes.len().min(ring.buffer.len() - offset));
         ring.buffer.write(offset, head);
-        ring.buffer.write(0, wrapped);
+        if !wrapped.is_empty() {
+            ring.buffer.write(0, wrapped);
+        }
         Ok(bytes.first_chunk().copied().unwrap_or_default())
     }
 

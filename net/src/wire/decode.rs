@@ -98,7 +98,7 @@ fn corrupt(route: Route, after_bth: &[u8]) -> Train<'_> {
         xrc_srq: Srqn(0),
         corrupt: true,
     };
-    Train { header, count: 1, payload: Payload::Bytes(after_bth) }
+    Train::new(header, 1, Payload::Bytes(after_bth))
 }
 
 fn route(frame: &[u8], headers: &Headers) -> Option<Route> {
@@ -171,7 +171,7 @@ impl<'a> Reader<'a> {
             xrc_srq,
             corrupt: false,
         };
-        Ok(Train { header, count: 1, payload: Payload::Bytes(payload) })
+        Ok(Train::new(header, 1, Payload::Bytes(payload)))
     }
 
     fn operation(&mut self, transport: Transport, code: u8) -> Result<Operation, Invalid> {

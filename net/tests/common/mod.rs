@@ -43,7 +43,7 @@ pub fn header(from: usize, to: usize) -> RoceHeader {
 }
 
 pub fn train(header: RoceHeader, count: u32, payload: &[u8]) -> Packet<'_> {
-    Packet::Roce(Train { header, count, payload: Payload::Bytes(payload) })
+    Packet::Roce(Train::new(header, count, Payload::Bytes(payload)))
 }
 
 pub fn frame(from: Mac, to: Mac, len: usize) -> Vec<u8> {

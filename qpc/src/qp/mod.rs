@@ -13,6 +13,7 @@ mod work;
 use cxemu_counters::{QCounter, SetRef};
 use cxemu_ifc::{Cqe, CqeOpcode, Eqe, EventType, QpState, Qpc, Qpn, ServiceType, Srqn};
 use cxemu_net::{Operation, Psn, RoceHeader, Route, Time, Train, Transport};
+use cxemu_pcie::DmaAddress;
 
 pub use context::{Transition, TransitionError};
 
@@ -157,6 +158,12 @@ impl Qp {
         if let Some(flush) = &mut self.flush {
             flush.ring(now);
         }
+    }
+
+    /// Where software counts the WQEs that it has posted for sending.
+    #[inline]
+    pub(crate) fn send_record(&self) -> Option<DmaAddress> {
+        self.sq.as_ref().map(SendQueue::record)
     }
 
     /// When the QP next has something to do.

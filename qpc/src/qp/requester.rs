@@ -196,7 +196,7 @@ impl Qp {
         let offset = (index as usize) << self.log_mtu();
         let longest = self.longest_run(burst);
         let mut push = |count: u32, len| {
-            burst.push_train(path, user, header, count, &wqe.data, offset..offset + len)
+            burst.push_train(path, user, &header, count, &wqe.data, offset..offset + len)
         };
         let outcome = if wqe.work.awaits_data() {
             // One request stands for all the PSNs of its response.

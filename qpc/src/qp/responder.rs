@@ -9,6 +9,7 @@ use cxemu_net::{
     Acknowledgement, Atomic, Operation, Position, Psn, Remote, RoceHeader, Trailer, Train,
     Transport,
 };
+use cxemu_pcie::Caching;
 
 use super::Qp;
 use super::responses::Response;
@@ -268,16 +269,16 @@ impl Qp {
         }
         // Programs poll the end of the buffer, so the last bytes land last.
         let mut tail = if position.ends() { size_of::<u64>() } else { 0 };
-        let address = remote.address.wrapping_add(offset as u64);
+        let (address, caching) = (remote.address.wrapping_add(offset as u64), Caching::at(offset));
         path.resolve(user, remote.key, address, payload.len(), &mut |span| {
             let mut part = payload.take(span.len);
             if payload.is_empty() && span.len > tail && tail > 0 {
                 let body = span.len - std::mem::take(&mut tail);
-                part.take(body).write_to(&path.memory, span.address)?;
+                part.take(body).write_to(&path.memory, span.address, caching)?;
                 fence(Ordering::Release);
-                return part.write_to(&path.memory, span.address + body as u64);
+                return part.write_to(&path.memory, span.address + body as u64, caching);
             }
-            part.write_to(&path.memory, span.address)
+            part.write_to(&path.memory, span.address, caching)
         })
         .map_err(Refusal::Access)?;
         if !position.ends() {

@@ -136,7 +136,7 @@ impl Qp {
             };
             let bytes = (sent as usize) << log_mtu..len.min(((sent + count) as usize) << log_mtu);
             let source = Segments::single(remote.key, remote.address, len);
-            match burst.push_train(path, user, header, count, &source, bytes) {
+            match burst.push_train(path, user, &header, count, &source, bytes) {
                 Ok(size) => self.congestion.sent(path, self.port(), size),
                 Err(error) => return self.abandon_read(path, header.psn, error),
             }

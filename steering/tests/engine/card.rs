@@ -152,5 +152,5 @@ pub fn write_to(qp: u32) -> RoceHeader {
 }
 
 pub fn train(header: RoceHeader, count: u32, payload: &[u8]) -> Packet<'_> {
-    Packet::Roce(Train { header, count, payload: Payload::Bytes(payload) })
+    Packet::Roce(Train::new(header, count, Payload::Bytes(payload)))
 }

@@ -4,7 +4,7 @@ use criterion::{Criterion, Throughput};
 use cxemu_harness::driver::*;
 use cxemu_ifc::{Opcode, ServiceType};
 
-use crate::stream::measure;
+use super::stream::measure;
 
 pub fn rate(criterion: &mut Criterion) -> Result<()> {
     let device = Testbed::new(1)?.probe(0)?;
@@ -17,8 +17,6 @@ pub fn rate(criterion: &mut Criterion) -> Result<()> {
 
     group.throughput(Throughput::Elements(2));
     group.bench_function("allocate and free a pd", measure(|| device.alloc_pd()?.dealloc()));
-    let register = || a.pd.register_by_command(a.region.buffer(), Access::all())?.destroy();
-    group.bench_function("create and destroy a key of 256 pages", measure(register));
 
     // A reset, a GID query and three transitions.
     group.throughput(Throughput::Elements(5));
@@ -42,6 +40,21 @@ pub fn counter_query(criterion: &mut Criterion) -> Result<()> {
         }
         let set = device.default_counter_set();
         group.bench_function(format!("{count} qps"), measure(|| set.query(false)));
+    }
+    Ok(())
+}
+
+pub fn registration(criterion: &mut Criterion) -> Result<()> {
+    let device = Testbed::new(1)?.probe(0)?;
+    let pd = device.alloc_pd()?;
+    let mut group = criterion.benchmark_group("register and release");
+    group.throughput(Throughput::Elements(1));
+    for len in [4096, 1 << 20, 64 << 20] {
+        let buffer = device.memory().buffer(len, Paging::Scattered)?;
+        let by_umr = || pd.register(&buffer, Access::all())?.destroy();
+        group.bench_function(format!("by umr/{len}"), measure(by_umr));
+        let by_command = || pd.register_by_command(&buffer, Access::all())?.destroy();
+        group.bench_function(format!("by command/{len}"), measure(by_command));
     }
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! TCP between two NICs of one guest: cxemu's cards against QEMU's igb and virtio-net.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cxemu_emu::Scenario;
-use cxemu_harness::guest::{Cache, Guest, Monitor, Streams};
+use cxemu_harness::guest::Guest;
 
 /// Two of each of QEMU's NICs, with each pair on a hub of its own.
 fn rivals() -> Vec<String> {
@@ -20,15 +20,12 @@ fn rivals() -> Vec<String> {
     arguments
 }
 
-fn main() -> Result<()> {
+/// A table of rates.
+pub fn measure() -> Result<String> {
     let guest = Guest {
         scenario: Some(Scenario { cards: 2, ..Scenario::default() }),
         qemu_arguments: rivals(),
         ..Guest::default()
     };
-    let command = ["python3", "-u", "-c", include_str!("tcp.py")];
-    let outcome =
-        guest.run(&Cache::from_env(Monitor::default())?, &command, Streams::inherit()?)?;
-    ensure!(outcome.status() == 0, "{}", outcome.explanation().unwrap_or("the run failed".into()));
-    Ok(())
+    super::output(&guest, &["python3", "-c", include_str!("tcp.py")])
 }

@@ -4,7 +4,7 @@ use criterion::{Criterion, Throughput};
 use cxemu_harness::driver::*;
 use cxemu_ifc::ServiceType;
 
-use crate::stream::{BATCH, cards, measure, size_name, stream, touched_region};
+use super::stream::{BATCH, cards, measure, stream, touched_region};
 
 const SMALL: usize = 64;
 const LARGE: usize = 1 << 20;
@@ -20,7 +20,7 @@ struct Link {
 
 impl Link {
     fn new(name: &'static str, service: ServiceType, shared: bool) -> Result<Self> {
-        let (left, right) = cards()?;
+        let (left, right) = cards(Default::default())?;
         let end = |device| -> Result<Endpoint> {
             let end = Endpoint::new(device, service, 1)?;
             Ok(Endpoint { region: touched_region(&end, LARGE, Paging::Contiguous)?, ..end })
@@ -60,7 +60,7 @@ impl Link {
         let (elements, bytes) = (count as u64, (count * len) as u64);
         let mut group = criterion.benchmark_group(format!("{}/{verb}", self.name));
         group.throughput(Throughput::ElementsAndBytes { elements, bytes });
-        group.bench_function(size_name(len), measure(round));
+        group.bench_function(len.to_string(), measure(round));
     }
 }
 

@@ -1,15 +1,26 @@
 //! What the benchmarks share.
 
 use criterion::Bencher;
-use cxemu_harness::driver::{Access, Device, Endpoint, Paging, Region, Result, Testbed, Work};
+use cxemu_emu::Scenario;
+use cxemu_harness::driver::*;
 
 /// The requests behind one doorbell, where they are small.
 pub const BATCH: usize = 64;
 
-/// Two cards on one switch.
-pub fn cards() -> Result<(Device, Device)> {
-    let testbed = Testbed::new(2)?;
-    Ok((testbed.probe(0)?, testbed.probe(1)?))
+/// Two cards on one switch, with the optional counters on.
+pub fn cards(scenario: Scenario) -> Result<(Device, Device)> {
+    let testbed = Testbed::with_scenario(&Scenario { cards: 2, ..scenario })?;
+    let (left, right) = (testbed.probe(0)?, testbed.probe(1)?);
+    super::optional::enable(&left).and(super::optional::enable(&right))?;
+    Ok((left, right))
+}
+
+/// A connected QP on each of two cards, with a region of `len` bytes.
+pub fn pair(scenario: Scenario, len: usize, paging: Paging) -> Result<(Endpoint, Endpoint)> {
+    let (left, right) = cards(scenario)?;
+    let (a, b) = Endpoint::pair(&left, &right, 1, &Connection::default())?;
+    let (from, to) = (touched_region(&a, len, paging)?, touched_region(&b, len, paging)?);
+    Ok((Endpoint { region: from, ..a }, Endpoint { region: to, ..b }))
 }
 
 /// Memory that has been written to. Untouched pages would all be one cached page of zeros.
@@ -28,13 +39,4 @@ pub fn stream(end: &Endpoint, work: Work, count: usize) -> Result<()> {
 /// Measures a routine that must not fail.
 pub fn measure<T>(mut routine: impl FnMut() -> Result<T>) -> impl FnMut(&mut Bencher) {
     move |bencher| bencher.iter(|| routine().expect("the benchmark's requests succeed"))
-}
-
-/// A size as the reports show it.
-pub fn size_name(len: usize) -> String {
-    match len {
-        0..1024 => format!("{len} B"),
-        1024..0x10_0000 => format!("{} KiB", len >> 10),
-        _ => format!("{} MiB", len >> 20),
-    }
 }

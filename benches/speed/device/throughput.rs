@@ -1,13 +1,15 @@
-//! RC WRITEs, each beside the limit that it cannot pass.
+//! RC messages, each beside the limit that it cannot pass.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode, Throughput};
-use cxemu_harness::driver::{Connection, Endpoint, Paging, QpOptions, Result, Work};
+use cxemu_emu::Scenario;
+use cxemu_harness::driver::{Paging, QpOptions, Result, Work};
 use cxemu_ifc::ServiceType;
 
-use crate::stream::{BATCH, cards, measure, size_name, stream, touched_region};
+use super::stream::{BATCH, measure, pair, stream};
+use crate::{SIZES, UNCACHED};
 
 const PAGE: usize = 4096;
 
@@ -17,24 +19,32 @@ fn aligned(bytes: &mut [u8], len: usize) -> &mut [u8] {
     &mut bytes[start..start + len]
 }
 
-/// Large WRITEs beside a copy of as many bytes, in the cache and out of it.
+/// Each size beside a copy of as many bytes. The last does not fit any cache.
 pub fn beside_memcpy(criterion: &mut Criterion) -> Result<()> {
-    for len in [64 << 10, 1 << 20, 256 << 20] {
-        let mut group = criterion.benchmark_group(format!("throughput/{}", size_name(len)));
+    for len in SIZES.into_iter().chain([UNCACHED]) {
+        let count = ((1 << 20) / len).clamp(1, BATCH);
+        let mut group = criterion.benchmark_group("throughput");
         group.throughput(Throughput::Bytes(len as u64)).sampling_mode(SamplingMode::Flat);
         let (mut source, mut target) = (vec![1; len + PAGE], vec![2; len + PAGE]);
         let (source, target) = (aligned(&mut source, len), aligned(&mut target, len));
-        group.bench_function("memcpy", |bencher| {
+        group.bench_function(format!("memcpy/{len}"), |bencher| {
             bencher.iter(|| black_box(&mut *target).copy_from_slice(black_box(source)));
         });
-        for (name, paging) in
-            [("write", Paging::Contiguous), ("write scattered", Paging::Scattered)]
-        {
-            let (left, right) = cards()?;
-            let (a, b) = Endpoint::pair(&left, &right, 1, &Connection::default())?;
-            let (from, to) = (touched_region(&a, len, paging)?, touched_region(&b, len, paging)?);
-            let write = Work::write(from.sge(0..len), to.remote(0));
-            group.bench_function(name, measure(|| a.run(write)));
+        group.throughput(Throughput::Bytes((count * len) as u64));
+        for (name, paging) in [("write", Paging::Contiguous), ("scattered", Paging::Scattered)] {
+            let (a, b) = pair(Scenario::default(), len, paging)?;
+            let (local, remote) = (a.region.sge(0..len), b.region.remote(0));
+            let write = || stream(&a, Work::write(local, remote), count);
+            group.bench_function(format!("{name}/{len}"), measure(write));
+            if len == UNCACHED && name == "write" {
+                let read = || a.run(Work::read(local, remote));
+                group.bench_function(format!("read/{len}"), measure(read));
+                let send = || {
+                    b.qp.post_receive(0, &[b.region.sge(0..len)])?;
+                    a.run(Work::send(local)).and_then(|_| b.cq.wait_ok())
+                };
+                group.bench_function(format!("send/{len}"), measure(send));
+            }
         }
     }
     Ok(())
@@ -43,9 +53,8 @@ pub fn beside_memcpy(criterion: &mut Criterion) -> Result<()> {
 /// Small WRITEs beside the rate at which the driver can post them to a card that does not run.
 pub fn message_rate(criterion: &mut Criterion) -> Result<()> {
     const RING: usize = 16 * BATCH;
-    let mut group = criterion.benchmark_group("message rate/64 B");
-    let (left, right) = cards()?;
-    let (a, b) = Endpoint::pair(&left, &right, 64, &Connection::default())?;
+    let mut group = criterion.benchmark_group("message rate");
+    let (a, b) = pair(Scenario::default(), 64, Paging::Contiguous)?;
     let write = Work::write(a.region.sge(0..64), b.region.remote(0));
     group.throughput(Throughput::Elements(1));
     group.bench_function("write, one at a time", measure(|| a.run(write)));

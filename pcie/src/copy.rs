@@ -1,0 +1,80 @@
+//! The copy from one guest's memory to another's.
+
+use vm_memory::VolatileSlice;
+
+/// What a copy does to the host's caches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caching {
+    /// The bytes stay in the cache, for whoever reads them next.
+    Keep,
+    /// The bytes go past the cache, which saves reading the memory that they replace.
+    Bypass,
+}
+
+impl Caching {
+    /// For the bytes at `offset` in a message. So far into one, its start has left the cache.
+    #[inline]
+    pub fn at(offset: usize) -> Self {
+        if offset < 8 << 20 { Self::Keep } else { Self::Bypass }
+    }
+}
+
+/// Copies as many bytes as both slices have.
+#[inline]
+pub(crate) fn copy(source: VolatileSlice<'_>, target: VolatileSlice<'_>, caching: Caching) {
+    match caching {
+        Caching::Keep => source.copy_to_volatile_slice(target),
+        Caching::Bypass => copy_past_cache(source, target),
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn copy_past_cache(source: VolatileSlice<'_>, target: VolatileSlice<'_>) {
+    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    const LINE: usize = 64;
+
+    let len = source.len().min(target.len());
+    let (from, to) = (source.ptr_guard(), target.ptr_guard_mut());
+    let start = to.as_ptr().align_offset(LINE).min(len);
+    let end = start + (len - start) / LINE * LINE;
+    for part in [0..start, end..len] {
+        if let (Ok(from), Ok(to)) =
+            (source.subslice(part.start, part.len()), target.offset(part.start))
+        {
+            from.copy_to_volatile_slice(to);
+        }
+    }
+    for offset in (start..end).step_by(size_of::<__m128i>()) {
+        // SAFETY: both slices have `end` bytes, and `start` aligns the target. Guest memory is
+        // reached only through raw pointers, so the guest's own accesses break no reference.
+        unsafe {
+            let bytes = _mm_loadu_si128(from.as_ptr().add(offset).cast());
+            _mm_stream_si128(to.as_ptr().add(offset).cast(), bytes);
+        }
+    }
+    // SAFETY: every x86-64 has SSE. This orders the stores before the completion that tells of them.
+    unsafe { _mm_sfence() };
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn copy_past_cache(source: VolatileSlice<'_>, target: VolatileSlice<'_>) {
+    source.copy_to_volatile_slice(target);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_past_the_cache_moves_exactly_its_bytes_at_any_alignment() {
+        let mut source: Vec<u8> = (1..=255).cycle().take(400).collect();
+        for (start, len) in
+            (0..70).flat_map(|start| [0, 1, 63, 64, 65, 200, 300].map(|len| (start, len)))
+        {
+            let (mut target, mut expected) = (vec![0; 400], vec![0; 400]);
+            expected[start..][..len].copy_from_slice(&source[3..][..len]);
+            copy((&mut source[3..][..len]).into(), (&mut target[start..]).into(), Caching::Bypass);
+            assert_eq!(target, expected, "{len} bytes at {start}");
+        }
+    }
+}
