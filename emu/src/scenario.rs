@@ -142,6 +142,7 @@ struct Contents {
     driver_patches: Vec<PathBuf>,
     #[serde(default)]
     packages: Vec<String>,
+    #[serde(default)]
     kernel_args: Vec<String>,
     cpus: Option<Spanned<usize>>,
     memory: Option<String>,

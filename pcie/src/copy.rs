@@ -22,15 +22,18 @@ impl Caching {
 /// Copies as many bytes as both slices have.
 #[inline]
 pub(crate) fn copy(source: VolatileSlice<'_>, target: VolatileSlice<'_>, caching: Caching) {
-    match caching {
-        Caching::Keep => source.copy_to_volatile_slice(target),
-        Caching::Bypass => copy_past_cache(source, target),
+    #[cfg(target_arch = "x86_64")]
+    if caching == Caching::Bypass && is_x86_feature_detected!("avx") {
+        // SAFETY: this CPU has AVX.
+        return unsafe { copy_past_cache(source, target) };
     }
+    source.copy_to_volatile_slice(target);
 }
 
 #[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
 fn copy_past_cache(source: VolatileSlice<'_>, target: VolatileSlice<'_>) {
-    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
     const LINE: usize = 64;
 
     let len = source.len().min(target.len());
@@ -44,21 +47,16 @@ fn copy_past_cache(source: VolatileSlice<'_>, target: VolatileSlice<'_>) {
             from.copy_to_volatile_slice(to);
         }
     }
-    for offset in (start..end).step_by(size_of::<__m128i>()) {
+    for offset in (start..end).step_by(size_of::<__m256i>()) {
         // SAFETY: both slices have `end` bytes, and `start` aligns the target. Guest memory is
         // reached only through raw pointers, so the guest's own accesses break no reference.
         unsafe {
-            let bytes = _mm_loadu_si128(from.as_ptr().add(offset).cast());
-            _mm_stream_si128(to.as_ptr().add(offset).cast(), bytes);
+            let bytes = _mm256_loadu_si256(from.as_ptr().add(offset).cast());
+            _mm256_stream_si256(to.as_ptr().add(offset).cast(), bytes);
         }
     }
-    // SAFETY: every x86-64 has SSE. This orders the stores before the completion that tells of them.
-    unsafe { _mm_sfence() };
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn copy_past_cache(source: VolatileSlice<'_>, target: VolatileSlice<'_>) {
-    source.copy_to_volatile_slice(target);
+    // Orders the stores before the completion that tells of them.
+    _mm_sfence();
 }
 
 #[cfg(test)]

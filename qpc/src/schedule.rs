@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use cxemu_ifc::{Cqn, IdSpace, Qpn};
-use cxemu_net::{RoceHeader, Time};
+use cxemu_net::{Operation, Psn, RoceHeader, Time};
 
 use crate::{Affinity, Burst, DataPath, Holds, Paused, Qp, Rq, Sq};
 
@@ -66,18 +66,21 @@ impl Schedule {
         *alarm = time;
     }
 
-    /// Queues a packet with no payload. An ACK takes the place of its QP's previous one.
+    /// Lets an ACK take the place of its QP's previous one, if that is the last packet to wait.
+    #[inline]
+    pub fn merge_ack(&mut self, source: Qpn, psn: Psn, operation: Operation) -> bool {
+        let Some((last_source, _, last)) = self.outbox.last_mut() else { return false };
+        let merges = *last_source == source && last.operation.is_ack() && operation.is_ack();
+        if merges && last.psn.is_before(psn) {
+            (last.psn, last.operation) = (psn, operation);
+        }
+        merges
+    }
+
+    /// Queues a packet with no payload.
     #[inline]
     pub fn send_first(&mut self, source: Qpn, affinity: Affinity, header: RoceHeader) {
-        if let Some((last_source, _, last)) = self.outbox.last_mut()
-            && *last_source == source
-            && last.operation.is_ack()
-            && header.operation.is_ack()
-        {
-            if last.psn.is_before(header.psn) {
-                *last = header;
-            }
-        } else if self.outbox.len() < OUTBOX {
+        if self.outbox.len() < OUTBOX {
             self.outbox.push((source, affinity, header));
         }
     }

@@ -88,7 +88,12 @@ fn requests() -> impl Strategy<Value = Vec<Request>> {
     let verb = select(vec![Send, Write, WriteImmediate, Read, FetchAdd, CompareSwap]);
     let len = prop_oneof![0..300usize, 0..=SLOT, (0..5usize).prop_map(|n| n * 1024)];
     let request = (verb, len, prop::bool::weighted(0.1));
-    vec(request.prop_map(|(verb, len, fenced)| Request { verb, len, fenced }), 0..=MAX_REQUESTS)
+    let request = request.prop_map(|(verb, len, fenced)| Request { verb, len, fenced });
+    // Like requests in a row travel as one run.
+    vec((request, select(vec![1, 1, 1, 6])), 0..=MAX_REQUESTS).prop_map(|streaks| {
+        let repeated = streaks.into_iter().flat_map(|(request, times)| vec![request; times]);
+        repeated.take(MAX_REQUESTS).collect()
+    })
 }
 
 /// Each fault strikes a packet with at most this many chances in a hundred.

@@ -26,6 +26,7 @@ mod ports;
 mod qp_states;
 mod restrictions;
 mod retransmission;
+mod runs;
 mod shared_receives;
 mod sub_functions;
 mod support;

@@ -18,6 +18,10 @@ use super::cards::{CONTROL_SOCKET, PLAIN_NIC_SOCKET};
 
 pub(super) const INITRAMFS: &str = "initramfs";
 
+/// Without what slows emulation down: five-level page tables, and the claim that `rep movsb`, which
+/// QEMU runs a byte at a time, is the fastest copy.
+const CPU: &str = "max,la57=off,erms=off,fsrm=off,fsrs=off,fzrm=off,fsrc=off";
+
 const KERNEL_ARGUMENTS: &[&str] = &[
     "console=ttyS0",
     // An oops ends the run at once, instead of leaving it to hang on a lock.
@@ -97,8 +101,7 @@ impl Machine<'_> {
         if kvm_works() {
             qemu.args(["-accel", "kvm"]);
         }
-        // Five-level page tables would only slow emulation down.
-        qemu.args(["-accel", "tcg", "-cpu", "max,la57=off"]);
+        qemu.args(["-accel", "tcg", "-cpu", CPU]);
         self.add_kernel(qemu)?;
         self.add_file_systems(qemu)?;
         self.add_plain_nic(qemu);

@@ -109,15 +109,10 @@ impl Qp {
         7 + u32::from(self.context.mtu())
     }
 
-    #[inline]
-    fn mtu(&self) -> usize {
-        1 << self.log_mtu()
-    }
-
     /// The packets that a message of `len` bytes takes.
     #[inline]
     fn packets_for(&self, len: usize) -> u32 {
-        ((len + self.mtu() - 1) >> self.log_mtu()).max(1) as u32
+        packets_for(len, self.log_mtu())
     }
 
     #[inline]
@@ -284,4 +279,9 @@ impl Qp {
         };
         wqe.inspect(|wqe| self.fail_receive(path, wqe, Failure::FLUSHED)).is_some()
     }
+}
+
+#[inline]
+fn packets_for(len: usize, log_mtu: u32) -> u32 {
+    len.div_ceil(1 << log_mtu).max(1) as u32
 }

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use cxemu_ifc::QpState;
 use cxemu_net::{Operation, Position, Psn, Remote, RoceHeader, Time, Trailer};
 
-use super::Qp;
 use super::retry::Retry;
 use super::work::{Work, Wqe};
+use super::{Qp, packets_for};
 use crate::failure::Breakdown;
 use crate::keys::Access;
 use crate::{Burst, DataPath, WqeSite};
@@ -116,16 +116,19 @@ impl Qp {
     /// Appends the next posted WQE to those in hand, if there is one.
     #[inline]
     pub(super) fn fetch(&mut self, path: &mut DataPath, burst: &mut Burst) -> bool {
-        let in_hand = self.requester.wqes.len();
+        let (in_hand, log_mtu) = (self.requester.wqes.len(), self.log_mtu());
         let Some(sq) = self.sq.as_mut().filter(|sq| in_hand < sq.capacity()) else { return false };
-        let mut wqe = match sq.fetch(path, self.qpn, &mut burst.wqe) {
-            Ok(Some(reader)) => Wqe::parse(reader, &self.context),
+        let reader = match sq.fetch(path, self.qpn, &mut burst.wqe) {
+            Ok(Some(reader)) => reader,
             Ok(None) => return false,
             Err(_) => {
                 self.enter_error(path, Some(Breakdown::UNREACHABLE_MEMORY));
                 return false;
             }
         };
+        let Requester { wqes, unassigned, .. } = &mut self.requester;
+        let wqe = wqes.push_back_mut(Wqe::new(reader.control, *unassigned));
+        wqe.parse(reader, &self.context);
         burst.charge(0);
         let (service, opcode) = (Some(self.context.st()), Some(wqe.control.opcode()));
         if self.flush.is_none()
@@ -133,12 +136,11 @@ impl Qp {
         {
             wqe.work = fault.failure().map_or(Work::Stuck, Work::Failed);
         }
-        wqe.psn = self.requester.unassigned;
+
         if !matches!(wqe.work, Work::Umr(_) | Work::Done | Work::Failed(_) | Work::Stuck) {
-            wqe.packets = self.packets_for(wqe.data.len());
+            wqe.packets = packets_for(wqe.data.len(), log_mtu);
         }
-        self.requester.unassigned = wqe.end();
-        self.requester.wqes.push_back(wqe);
+        *unassigned = wqe.end();
         true
     }
 

@@ -48,10 +48,12 @@ impl Qp {
 
     #[inline]
     fn respond(&mut self, path: &mut DataPath, psn: Psn, operation: Operation) {
-        match self.route {
+        match &self.route {
             Some(route) if !self.responder.owes_responses() => {
-                let header = self.header(route, operation, psn);
-                path.schedule.send_first(self.qpn, self.affinity(path), header);
+                if !path.schedule.merge_ack(self.qpn, psn, operation) {
+                    let header = self.header(*route, operation, psn);
+                    path.schedule.send_first(self.qpn, self.affinity(path), header);
+                }
             }
             _ => self.queue(Response { psn, body: Body::Header(operation) }),
         }

@@ -53,23 +53,23 @@ pub(super) struct Wqe {
 }
 
 impl Wqe {
-    /// Parses a WQE of a QP with `context`. It has no PSNs yet.
+    /// A WQE that asks for nothing yet, and would start at `psn`.
     #[inline]
-    pub fn parse(mut reader: WqeReader<'_>, context: &Qpc) -> Self {
-        let mut wqe = Self {
-            control: reader.control,
-            work: Work::Done,
-            xrc_srq: Srqn(0),
-            data: Segments::default(),
-            psn: Psn::default(),
-            packets: 0,
-        };
-        wqe.work = wqe.parse_work(&mut reader, context).unwrap_or_else(Work::Failed);
-        wqe
+    pub fn new(control: ControlSegment, psn: Psn) -> Self {
+        let data = Segments::default();
+        Self { control, work: Work::Done, xrc_srq: Srqn(0), data, psn, packets: 0 }
+    }
+
+    /// Reads the rest, for a QP with `context`. It works in place, since a WQE is slow to move.
+    #[inline]
+    pub fn parse(&mut self, mut reader: WqeReader<'_>, context: &Qpc) {
+        if let Err(failure) = self.parse_work(&mut reader, context) {
+            self.work = Work::Failed(failure);
+        }
     }
 
     #[inline]
-    fn parse_work(&mut self, reader: &mut WqeReader<'_>, context: &Qpc) -> Result<Work, Failure> {
+    fn parse_work(&mut self, reader: &mut WqeReader<'_>, context: &Qpc) -> Result<(), Failure> {
         use {ServiceType as St, WqeOpcode as Op};
         reader.rest()?;
         let (service, opcode, immediate) =
@@ -82,10 +82,11 @@ impl Wqe {
             Op::SEND_INVALIDATE => Trailer::Invalidate(MemoryKey(immediate)),
             _ => Trailer::None,
         };
-        let mut work = match (opcode, service) {
-            (Op::NOP, _) => return Ok(Work::Done),
+        self.work = match (opcode, service) {
+            (Op::NOP, _) => return Ok(()),
             (Op::UMR, St::RC | St::UC | St::XRC | St::UMR) => {
-                return Ok(Work::Umr(Box::new(Umr::parse(reader, &mut self.data)?)));
+                self.work = Work::Umr(Box::new(Umr::parse(reader, &mut self.data)?));
+                return Ok(());
             }
             (Op::SEND | Op::SEND_IMMEDIATE, St::UD | St::GSI) => {
                 Work::Datagram(reader.segment()?, (trailer != Trailer::None).then_some(immediate))
@@ -104,7 +105,7 @@ impl Wqe {
         reader.data(&mut self.data)?;
 
         let len = self.data.len();
-        let fits = match work {
+        let fits = match self.work {
             Work::Atomic(..) => len == ATOMIC_SIZE,
             Work::Datagram(..) => len <= 128 << context.mtu(),
             _ => len <= 1 << context.log_msg_max().min(limits::LOG_MESSAGE),
@@ -112,13 +113,15 @@ impl Wqe {
         if !fits {
             return Err(Failure::TOO_LONG);
         }
-        if work.awaits_data() && self.data.has_inline() {
+        if self.work.awaits_data() && self.data.has_inline() {
             return Err(Failure::MALFORMED_SEND);
         }
-        if let Work::Write(remote, _) | Work::Read(remote) | Work::Atomic(remote, _) = &mut work {
+        if let Work::Write(remote, _) | Work::Read(remote) | Work::Atomic(remote, _) =
+            &mut self.work
+        {
             remote.len = len as u32;
         }
-        Ok(work)
+        Ok(())
     }
 
     /// The PSN after its last.
