@@ -27,6 +27,8 @@ struct Cli {
 enum Command {
     /// Boot a guest with the card, run a command in it as root, and shut down
     Run(run::Args),
+    /// Fetch and build all that `run` needs with these options, and boot nothing
+    Prepare(run::Options),
     /// Control a running device, from inside the guest or from the host
     Ctl(ctl::Args),
     /// Serve the card to your own QEMU, and print the arguments that it needs
@@ -61,6 +63,9 @@ fn execute(command: Command, monitor: &Monitor) -> Result<u8> {
         }
         Command::Ctl(args) => ctl::execute(args),
         Command::Run(args) => Signals::catch(monitor)?.pass_on(run::execute(args, monitor)),
+        Command::Prepare(options) => {
+            Signals::catch(monitor)?.pass_on(run::prepare(options, monitor))
+        }
         Command::Demo(options) => Signals::catch(monitor)?.pass_on(run::demo(options, monitor)),
         Command::Gallery(args) => Signals::catch(monitor)?.pass_on(gallery::execute(args, monitor)),
         // A signal is how a server is meant to end.

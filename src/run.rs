@@ -1,4 +1,4 @@
-//! `cxemu run` and `cxemu demo`.
+//! `cxemu run`, `cxemu demo` and `cxemu prepare`.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal, Write};
@@ -76,6 +76,11 @@ pub fn execute(Args { mut command, case_faults, options }: Args, monitor: &Monit
 
 pub fn demo(options: Options, monitor: &Monitor) -> Result<u8> {
     boot(options, &DEMO, Streams { stdin: Box::new(io::empty()), ..Streams::inherit()? }, monitor)
+}
+
+pub fn prepare(options: Options, monitor: &Monitor) -> Result<u8> {
+    options.guest.into_guest(options.device)?.prepare(&Cache::from_env(monitor.clone())?)?;
+    Ok(0)
 }
 
 fn boot(

@@ -12,7 +12,7 @@ use crate::support::{assert_ends, cxemu, list, text};
 #[test]
 fn the_demo_counts_exactly() {
     for kernel in Kernel::ALL {
-        let options = ["demo", "--timeout", "300", "--kernel", &kernel.to_string()];
+        let options = ["demo", "--cpus=1", "--timeout=300", "--kernel", &kernel.to_string()];
         let output = cxemu(&options).output().unwrap();
         assert_ends(&output, 0, &[]);
         let stdout = text(&output.stdout);
@@ -42,7 +42,8 @@ fn cards_get_their_names_and_addresses_again_after_a_reload() {
                  4: ACTIVE ffff:c000:0202 mtu 9000 192.0.2.2/24\n\
                  4: ACTIVE ffff:c000:0203 mtu 9000 192.0.2.3/24\n";
     for kernel in Kernel::ALL {
-        let mut run = cxemu(&["run", "--cards=3", "--timeout=300", &format!("--kernel={kernel}")]);
+        let mut run = cxemu(&["run", "--cpus=1", "--cards=3", "--timeout=300"]);
+        run.arg(format!("--kernel={kernel}"));
         let output = run.args(["--", "bash", "-euc", script]).output().unwrap();
         assert_ends(&output, 0, &[]);
         assert_eq!(text(&output.stdout), table.repeat(2));
@@ -50,10 +51,17 @@ fn cards_get_their_names_and_addresses_again_after_a_reload() {
 }
 
 #[test]
-fn the_command_starts_after_a_failed_probe_and_reaches_the_card() {
+fn the_command_starts_after_a_failed_probe_in_the_guest_of_its_scenario() {
     let (fails, idle) = ("cmd op=ENABLE_HCA do=fail", "cmd op=CREATE_QP do=hang");
-    let mut run = cxemu(&["run", "--seed", "77", "--fault", fails, "--fault", idle]);
-    let output = run.args(["--", "sh", "-c", "cxemu ctl fault list; exit 9"]).output().unwrap();
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("run.toml"), "cpus = 1\nmemory = '1G'").unwrap();
+    let script = r#"
+        cxemu ctl fault list
+        [ "$(nproc)" = 1 ] && awk '/MemTotal/ { exit !($2 > 9e5 && $2 < 2^20) }' /proc/meminfo && exit 9
+    "#;
+    let mut run = cxemu(&["run", "--scenario=run.toml", "--seed=77"]);
+    run.args(["--fault", fails, "--fault", idle, "--", "sh", "-c", script]);
+    let output = run.current_dir(&folder).output().unwrap();
     let unfired = format!("never fired: {idle}");
     assert_ends(&output, 9, &["probe failed", "ENABLE_HCA", &unfired, "--seed 77"]);
     assert!(text(&output.stdout).contains(fails));
@@ -61,7 +69,8 @@ fn the_command_starts_after_a_failed_probe_and_reaches_the_card() {
 
 #[test]
 fn a_trace_that_cannot_be_written_gives_125() {
-    let output = cxemu(&["run", "--trace", "/dev/full", "--", "true"]).output().unwrap();
+    let output =
+        cxemu(&["run", "--cpus=1", "--trace", "/dev/full", "--", "true"]).output().unwrap();
     assert_ends(&output, 125, &["trace", "No space left"]);
 }
 
@@ -77,7 +86,7 @@ fn unshared_memory_gives_125() {
         .unwrap();
     fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755)).unwrap();
 
-    let mut run = cxemu(&["run", "--control", "control", "--", "true"]);
+    let mut run = cxemu(&["run", "--cpus=1", "--control", "control", "--", "true"]);
     let output = run.current_dir(&folder).env("CXEMU_QEMU", &wrapper).output().unwrap();
     assert_ends(&output, 125, &["not shared", "share=on"]);
     assert_eq!(list(folder.path()), [wrapper]);

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use cxemu_harness::guest::{Cache, Kernel, Monitor};
 use tempfile::TempDir;
 
-use crate::support::{assert_ends, cxemu, guest, text};
+use crate::support::{assert_ends, cxemu, text};
 
 const CHECKS: &str = r#"
     trap 'echo "failed: $BASH_COMMAND" >&2' ERR
@@ -48,9 +48,10 @@ fn the_guest_has_what_the_manual_promises() {
         std::fs::write(parent.path().join("secret"), "").unwrap();
         std::os::unix::fs::symlink("../secret", folder.join("link-to-secret")).unwrap();
 
-        let name = kernel.to_string();
-        let options = ["--kernel", &name, "--cpus", "3", "--memory", "1G", "--package", "hello"];
-        let output = guest(&options, CHECKS).current_dir(folder).output().unwrap();
+        let options =
+            format!("run --cards=0 --kernel={kernel} --cpus=3 --memory=1G --package=hello");
+        let mut run = cxemu(&options.split(' ').collect::<Vec<_>>());
+        let output = run.args(["--", "bash", "-euc", CHECKS]).current_dir(folder).output().unwrap();
         assert_ends(&output, 0, &[]);
         let (version, release) = (env!("CARGO_PKG_VERSION"), kernel.release(&cache).unwrap());
         assert_eq!(text(&output.stdout), format!("Hello, world!\ncxemu {version}\n{release}\n"));
@@ -61,7 +62,7 @@ fn the_guest_has_what_the_manual_promises() {
 #[test]
 fn without_a_command_a_shell_reads_the_input() {
     // This folder would hide the guest's own, so it appears elsewhere.
-    let mut command = cxemu(&["run", "--cards", "0"]);
+    let mut command = cxemu(&["run", "--cards", "0", "--cpus", "1"]);
     let mut child = command.current_dir("/usr/bin").stdin(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(b"pwd\nno-such-program\n").unwrap();
     let output = child.wait_with_output().unwrap();

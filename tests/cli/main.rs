@@ -3,7 +3,9 @@
 mod cards;
 mod control;
 mod endings;
+mod gallery;
 mod guest;
+mod kernels;
 mod preparation;
 mod serve;
 mod streams;

@@ -95,7 +95,7 @@ fn an_unknown_package_is_named() {
 
 #[test]
 fn a_prepared_cache_needs_no_mirror_and_no_tool() {
-    assert_ends(&guest(&["--timeout", "0.01"], "true").output().unwrap(), 124, &[]);
+    assert_ends(&cxemu(&["prepare"]).output().unwrap(), 0, &[]);
     let mut offline = guest(&[], "true");
     let path = std::env::var_os("PATH").unwrap();
     let only_qemu = TempDir::new().unwrap();

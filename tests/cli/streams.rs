@@ -73,7 +73,7 @@ fn a_terminal_gets_an_interactive_shell() {
     // script(1) gives cxemu a terminal, and passes on what we type.
     let session = r#"stty rows 31 cols 97; before=$(stty -g)
         { until [ -e resize ]; do sleep 0.1; done; stty cols 120 < /dev/tty; } &
-        "$CXEMU" run --cards 0 --timeout 200; status=$?
+        "$CXEMU" run --cards 0 --cpus 1 --timeout 200; status=$?
         [ "$before" = "$(stty -g)" ] && echo "restored after $status""#;
     let mut script = Command::new("script");
     script.args(["--quiet", "--command", session, "/dev/null"]);

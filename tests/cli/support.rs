@@ -16,9 +16,9 @@ pub fn cxemu(arguments: &[&str]) -> Command {
     command
 }
 
-/// Runs `script` in a guest. It has no card, which these checks do not need.
+/// Runs `script` in a guest. It has no card and one CPU, which makes it boot sooner.
 pub fn guest(options: &[&str], script: &str) -> Command {
-    let mut command = cxemu(&["run", "--cards", "0"]);
+    let mut command = cxemu(&["run", "--cards", "0", "--cpus", "1"]);
     command.args(options).args(["--", "bash", "-euc", script]);
     command
 }

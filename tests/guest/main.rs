@@ -7,6 +7,7 @@ mod neighbours;
 
 use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use cxemu_counters::table::{Trigger, entries};
 
@@ -35,21 +36,41 @@ fn checks(kernel: &str, options: &[&str], modules: &[&str]) -> String {
 }
 
 macro_rules! on_both_kernels {
-    ($($test:ident),*) => {
-        on_both_kernels!(stable: $($test),*);
-        on_both_kernels!(latest: $($test),*);
-    };
-    ($kernel:ident: $($test:ident),*) => {
-        mod $kernel {$(
+    ($($test:ident),*) => {$(
+        mod $test {
             #[test]
-            fn $test() {
-                super::$test(stringify!($kernel));
+            fn stable() {
+                super::$test("stable");
             }
-        )*}
-    };
+
+            #[test]
+            fn latest() {
+                super::$test("latest");
+            }
+        }
+    )*};
 }
 
+on_both_kernels!(gallery);
 on_both_kernels!(drivers_and_tools, pyverbs_suite, counters_and_back_ends, incast, lag);
+
+/// The output of the whole gallery on the stock driver, which two tests need.
+fn stock_recipes(kernel: &str) -> &'static str {
+    static OUTPUTS: [OnceLock<String>; 2] = [OnceLock::new(), OnceLock::new()];
+    let run = || cxemu(&["gallery", "--stock", "--verbose", "--jobs=1", "--kernel", kernel]);
+    OUTPUTS[usize::from(kernel == "latest")].get_or_init(run)
+}
+
+fn gallery(kernel: &str) {
+    assert!(stock_recipes(kernel).matches("  passes  ").count() >= 9);
+}
+
+/// These two share most of one build of `mlx5_ib`.
+#[test]
+fn bugs_are_put_back_and_caught() {
+    let table = cxemu(&["gallery", "--broken", "--jobs=1", "failed-bind", "retries-exceeded"]);
+    assert_eq!(table.matches("  caught: ").count(), 2);
+}
 
 fn drivers_and_tools(kernel: &str) {
     // `reload` is last, since it also checks the log that the others leave.
@@ -75,12 +96,13 @@ fn counters_and_back_ends(kernel: &str) {
     let packages = ["prometheus-node-exporter", "tcc", "libc6-dev", "libibverbs-dev"];
     let packages = packages.map(|name| ["--package", name]);
     let options =
-        [&["--cards", "2", "--plain-nic", "--seed", "1"], packages.as_flattened()].concat();
+        [&["--cpus=1", "--cards", "2", "--plain-nic", "--seed", "1"], packages.as_flattened()]
+            .concat();
     let counting = ["q_counters", "port_counters", "handmade_frames", "monitoring"];
     // These need the ordinary NIC too. They are last, since `soft_roce` moves the netdevs.
     let back_ends = ["tap", "soft_roce"];
-    let output = checks(kernel, &options, &[&counting[..], &back_ends].concat())
-        + &cxemu(&["gallery", "--stock", "--verbose", "--jobs=1", "--kernel", kernel]);
+    let output = checks(kernel, &options, &[&counting[..], &back_ends].concat());
+    let output = output + stock_recipes(kernel);
     let names = |label| -> BTreeSet<&str> {
         let lists = output.lines().filter_map(|line| line.strip_prefix(label));
         lists.flat_map(str::split_whitespace).collect()
@@ -110,7 +132,7 @@ fn counters_and_back_ends(kernel: &str) {
 }
 
 fn incast(kernel: &str) {
-    checks(kernel, &["--scenario", "tests/guest/checks/incast.toml"], &["incast"]);
+    checks(kernel, &["--cpus=1", "--scenario", "tests/guest/checks/incast.toml"], &["incast"]);
 }
 
 fn lag(kernel: &str) {

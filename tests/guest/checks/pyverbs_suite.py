@@ -1,21 +1,20 @@
-"""Runs rdma-core's pyverbs suite, one process per test, against `pyverbs_expected.txt`.
+"""Runs rdma-core's pyverbs suite against `pyverbs_expected.txt`.
 
 That file lists the tests that must pass, each with the oldest kernel on which it does if it
 needs a newer one. All others must skip. Arguments select tests by parts of their names.
 """
 
 import collections
+import faulthandler
+import functools
 import gc
 import os
 import re
-import signal
 import sys
-import traceback
 import unittest
 from pathlib import Path
 
 SUITE = Path("/usr/share/doc/rdma-core/tests")
-OUTCOMES = ["passed", "skipped", "failed"]
 SECONDS_PER_TEST = 120
 
 
@@ -32,11 +31,17 @@ def load():
     parser.parse_args()
     import tests
 
+    # Before each test, the suite would start four programs to look up the same addresses.
+    base = tests.base.RDMATestCase
+    for name in "get_net_name", "get_ip_mac_address":
+        setattr(base, name, staticmethod(functools.cache(getattr(base, name))))
+
     loaded = cases(unittest.defaultTestLoader.loadTestsFromModule(tests))
     return {test.id().removeprefix("tests."): test for test in loaded}
 
 
-def run_here(name, test):
+def run(name, test):
+    faulthandler.dump_traceback_later(SECONDS_PER_TEST, exit=True)
     result = unittest.TestResult()
     unittest.TestSuite([test]).run(result)
     for _, text in result.errors + result.failures:
@@ -44,21 +49,6 @@ def run_here(name, test):
     for _, reason in result.skipped:
         print(f"skipped {name}: {reason}")
     return "failed" if not result.wasSuccessful() else "skipped" if result.skipped else "passed"
-
-
-def run_apart(name, test):
-    sys.stdout.flush()
-    if (child := os.fork()) == 0:
-        outcome = "failed"
-        try:
-            signal.alarm(SECONDS_PER_TEST)
-            outcome = run_here(name, test)
-        except BaseException:  # noqa: BLE001 - the child must not return into the parent's loop
-            traceback.print_exc()
-        sys.stdout.flush()
-        os._exit(OUTCOMES.index(outcome))
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    return OUTCOMES[status] if status in range(len(OUTCOMES)) else "failed"
 
 
 def version(text):
@@ -75,14 +65,17 @@ def main():
     selection, expected = sys.argv[1:], expected_to_pass()
     tests = load()
     Path("/proc/sys/vm/nr_hugepages").write_text("16")
-    # So that no child spends its time collecting what the imports made.
+    faulthandler.enable()
+    # So that no collection spends its time on what the imports made.
     gc.freeze()
     surprises = [f"{name} is not in the suite" for name in expected - tests.keys()]
     totals = collections.Counter()
-    for name, test in tests.items():
+    for name in list(tests):
         if selection and not any(part in name for part in selection):
             continue
-        outcome = run_apart(name, test)
+        outcome = run(name, tests.pop(name))
+        # Frees what the test has left on the card.
+        gc.collect()
         totals[outcome] += 1
         if outcome != ("passed" if name in expected else "skipped"):
             surprises.append(f"{name} {outcome}")
