@@ -60,7 +60,9 @@ impl Boot<'_> {
         let stdout = String::from_utf8_lossy(&output.stdout);
         let reports: Vec<Report> = stdout.lines().flat_map(serde_json::from_str).collect();
         let status = output.outcome.status();
-        let trouble = output.outcome.explanation();
+        let findings = output.outcome.findings().iter().map(|found| format!("finding: {found}"));
+        let causes = output.outcome.explanation().into_iter().chain(findings);
+        let trouble = causes.reduce(|all, next| format!("{all}\n{next}"));
         let trouble = trouble.or((status != 0).then(|| format!("the checks ended with {status}")));
         let verdict = |(recipe, _): &(&Recipe, _)| {
             let report = reports.iter().find(|report| report.recipe == recipe.number);
