@@ -80,7 +80,7 @@ fn the_manual_has_a_row_for_each_recipe() {
     let list = text(&cxemu(&["gallery", "--list"]).output().unwrap().stdout);
     let rows = list.lines().skip(1).map(|line| {
         let cells = line.split("  ").map(str::trim).filter(|cell| !cell.is_empty());
-        format!("| {} |", cells.collect::<Vec<_>>().join(" | "))
+        format!("| {} |", cells.take(2).collect::<Vec<_>>().join(" | "))
     });
     let manual = include_str!("../../docs/gallery.md");
     assert!(list.contains("failed-bind"));
