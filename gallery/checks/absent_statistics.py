@@ -10,5 +10,5 @@ class Unloading(unittest.TestCase):
         self.assertTrue(NEAR.port.exists())
         self.assertFalse((NEAR.port / "hw_counters").exists())
         self.addCleanup(run, "cxemu-setup")
-        run("modprobe -r mlx5_ib")
+        run("rmmod mlx5_ib")
         self.assertFalse(NEAR.port.exists())
