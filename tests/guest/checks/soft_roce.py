@@ -1,5 +1,6 @@
 """The card against Soft-RoCE on the ordinary NIC, with each as the requester."""
 
+import functools
 import unittest
 
 import data
@@ -26,6 +27,10 @@ CARD, SOFT = MovedCard(0), SoftCard(0)
 DIRECTIONS = {"to Soft-RoCE": (SOFT, CARD), "from Soft-RoCE": (CARD, SOFT)}
 OPCODES = e.IBV_WR_SEND, e.IBV_WR_RDMA_WRITE, e.IBV_WR_RDMA_READ
 GRH = 40
+
+
+def send_over(end, size):
+    end.post(e.IBV_WR_SEND, [(0, size)])
 
 
 def refused_frames():
@@ -116,12 +121,30 @@ class SoftRoce(unittest.TestCase):
                 self.atomics(*ends, 2)
                 self.assertEqual(fired(), [3])
 
+    def uc_pair(self, cards, **changes):
+        server, client = (self.unreliable(card, e.IBV_QPT_UC) for card in cards)
+        for end, peer in (server, client), (client, server):
+            end.connect(peer, qp_access_flags=e.IBV_ACCESS_REMOTE_WRITE, **changes)
+        return server, client
+
+    def ud_pair(self, cards):
+        """A server, and a function that sends it a datagram from the client's memory."""
+        server, client = (self.unreliable(card, e.IBV_QPT_UD) for card in cards)
+        gid = server.context.query_gid(1, server.gid_index)
+        route = GlobalRoute(dgid=gid, sgid_index=client.gid_index, hop_limit=64)
+        address = AH(client.pd, attr=AHAttr(port_num=1, is_global=1, gr=route))
+
+        def send(size):
+            request = SendWR(num_sge=1, sg=client.sges([(0, size)]))
+            request.set_wr_ud(address, server.qp.qp_num, 0)
+            client.qp.post_send(request)
+
+        return server, client, send
+
     def test_uc(self):
         for direction, cards in DIRECTIONS.items():
             with self.subTest(direction):
-                server, client = (self.unreliable(card, e.IBV_QPT_UC) for card in cards)
-                for end, peer in (server, client), (client, server):
-                    end.connect(peer, qp_access_flags=e.IBV_ACCESS_REMOTE_WRITE)
+                server, client = self.uc_pair(cards)
                 for size in 1, 4096, 65537:
                     self.transfer(server, client, e.IBV_WR_SEND, size, 3)
                     server.post_receive([(0, 1)])
@@ -133,19 +156,39 @@ class SoftRoce(unittest.TestCase):
     def test_ud(self):
         for direction, cards in DIRECTIONS.items():
             with self.subTest(direction):
-                server, client = (self.unreliable(card, e.IBV_QPT_UD) for card in cards)
-                gid = server.context.query_gid(1, server.gid_index)
-                route = GlobalRoute(dgid=gid, sgid_index=client.gid_index, hop_limit=64)
-                address = AH(client.pd, attr=AHAttr(port_num=1, is_global=1, gr=route))
+                server, client, send = self.ud_pair(cards)
                 for size in 1, 101, 4096:
                     message = self.random.randbytes(size)
                     client.mr.write(message, size)
                     server.post_receive([(0, GRH + size)])
-                    request = SendWR(num_sge=1, sg=client.sges([(0, size)]))
-                    request.set_wr_ud(address, server.qp.qp_num, 0)
-                    client.qp.post_send(request)
+                    send(size)
                     client.completion()
                     received = server.completion()
                     self.assertEqual(received.byte_len, GRH + size)
                     self.assertEqual(received.src_qp, client.qp.qp_num)
                     self.assertEqual(server.mr.read(size, GRH), message)
+
+    def lose_one_in_a_hundred(self, server, client, send, packets, header):
+        """Each message has so many packets. Those that lose none must arrive, and no other."""
+        size, way = 512 * packets, "tx" if client.context.name == CARD.device else "rx"
+        with faults(f"packet kind=roce dir={way} every=100 do=drop") as fired:
+            server.post_receive([(0, header + size)])
+            for number in range(1, 100 // packets + 4):
+                message = self.random.randbytes(size)
+                client.mr.write(message, size)
+                send(size)
+                client.completion()
+                if not (number - 1) * packets < 100 <= number * packets:
+                    self.assertEqual(server.completion().byte_len, header + size)
+                    self.assertEqual(server.mr.read(size, header), message)
+                    server.post_receive([(0, header + size)])
+            self.assertEqual(fired(), [1])
+
+    def test_uc_and_ud_with_loss(self):
+        for direction, cards in DIRECTIONS.items():
+            with self.subTest(direction):
+                self.lose_one_in_a_hundred(*self.ud_pair(cards), 1, GRH)
+                server, client = self.uc_pair(cards, path_mtu=e.IBV_MTU_512)
+                send = functools.partial(send_over, client)
+                # A first packet is lost. After another, Soft-RoCE drops the next message too.
+                self.lose_one_in_a_hundred(server, client, send, 9, 0)
