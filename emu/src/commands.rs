@@ -133,6 +133,9 @@ impl Commands {
         } else {
             reply(function)
         }
-        trace.record(now, self.id, || Record::command(number, input, output.as_deref(), effects));
+        let with_bytes = trace.with_bytes;
+        trace.record(now, self.id, || {
+            Record::command(number, input, output.as_deref(), effects, with_bytes)
+        });
     }
 }

@@ -66,7 +66,7 @@ impl Emulator {
                 trace: scenario
                     .trace
                     .as_deref()
-                    .map(Trace::create)
+                    .map(|path| Trace::create(path, scenario.trace_bytes))
                     .transpose()?
                     .unwrap_or_default(),
                 findings: Findings::default(),

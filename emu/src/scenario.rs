@@ -49,6 +49,8 @@ pub struct Scenario {
     pub seed: Option<u64>,
     /// The file that gets the decoded commands and events.
     pub trace: Option<PathBuf>,
+    /// Whether the trace has the bytes of each command and reply.
+    pub trace_bytes: bool,
     /// The rules that are active from power-on.
     pub faults: Vec<Rule>,
     /// How many Q counter sets each function has.
@@ -86,6 +88,7 @@ impl Default for Scenario {
             pcap: None,
             seed: None,
             trace: None,
+            trace_bytes: false,
             faults: Vec::new(),
             q_counter_sets: DEFAULT_SET_LIMIT,
             restrictions: Restrictions::default(),
@@ -123,6 +126,8 @@ struct Contents {
     pcap: Option<PathBuf>,
     seed: Option<u64>,
     trace: Option<PathBuf>,
+    #[serde(default)]
+    trace_bytes: bool,
     #[serde(default)]
     faults: Vec<Spanned<String>>,
     q_counter_sets: Option<Spanned<usize>>,
@@ -254,6 +259,7 @@ impl Scenario {
             pcap: file.pcap,
             seed: file.seed,
             trace: file.trace,
+            trace_bytes: file.trace_bytes,
             faults: file.faults.iter().map(rule).collect::<Result<_, _>>()?,
             q_counter_sets: checked(file.q_counter_sets, check_sets)?
                 .map_or(default.q_counter_sets, usize::from),

@@ -35,6 +35,10 @@ pub(crate) enum Record {
         r#in: Map<String, Value>,
         #[serde(skip_serializing_if = "Option::is_none")]
         out: Option<Map<String, Value>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        in_bytes: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        out_bytes: Option<String>,
     },
     Event {
         event: String,
@@ -55,6 +59,7 @@ impl Record {
         input: &[u8],
         output: Option<&[u8]>,
         effects: &CommandEffects,
+        with_bytes: bool,
     ) -> Self {
         let kind = CommandKind::of(input);
         let reply = output.map(ReplyHeader::from_prefix);
@@ -69,6 +74,8 @@ impl Record {
             faults: effects.fired.clone(),
             r#in: kind.input().decode(input),
             out: output.filter(|_| failure.is_none()).map(|bytes| kind.output().decode(bytes)),
+            in_bytes: with_bytes.then(|| hex::encode(input)),
+            out_bytes: output.filter(|_| with_bytes).map(hex::encode),
         }
     }
 
@@ -134,12 +141,14 @@ struct Line {
 pub(crate) struct Trace {
     file: Option<(PathBuf, BufWriter<File>)>,
     failure: Option<Failure>,
+    /// Whether commands are also shown undecoded.
+    pub with_bytes: bool,
 }
 
 impl Trace {
-    pub fn create(path: &Path) -> Result<Self, Error> {
+    pub fn create(path: &Path, with_bytes: bool) -> Result<Self, Error> {
         let file = File::create(path).map_err(|cause| Failure::Trace(path.into(), cause))?;
-        Ok(Self { file: Some((path.into(), BufWriter::new(file))), failure: None })
+        Ok(Self { file: Some((path.into(), BufWriter::new(file))), failure: None, with_bytes })
     }
 
     pub fn record(&mut self, now: Time, function: FunctionId, record: impl FnOnce() -> Record) {

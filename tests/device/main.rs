@@ -18,6 +18,7 @@ mod foreign_frames;
 mod function;
 mod hostile;
 mod incidents;
+mod lifetimes;
 mod lossy_link;
 mod memory_keys;
 mod objects;

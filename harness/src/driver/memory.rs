@@ -38,6 +38,9 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// Where the memory starts on the bus. Buffers are taken from there upwards.
+    pub const START: DmaAddress = DmaAddress(START);
+
     pub(super) fn new() -> Result<Self> {
         let guest = GuestMemory::anonymous(DmaAddress(START), SIZE as usize);
         Ok(Self { guest: guest.map_err(anyhow::Error::from)?, next: Rc::new(Cell::new(START)) })

@@ -109,6 +109,11 @@ impl Testbed {
         Ok(())
     }
 
+    /// Moves the clock on, and does no work.
+    pub fn skip(&self, span: Duration) {
+        self.advance_to(self.now() + span);
+    }
+
     fn run_through(&self, end: Time) -> Result<()> {
         for _ in 0..PATIENCE {
             match self.step() {

@@ -177,6 +177,13 @@ impl<'a> Work<'a> {
         Self { srq, ..self }
     }
 
+    /// The WQE for a QP of `service`, to be changed and given to [`Qp::post_raw`](super::Qp::post_raw).
+    pub fn to_bytes(&self, service: ServiceType) -> Result<Vec<u8>> {
+        let mut wqe = Wqe::new();
+        self.encode(service, &mut wqe)?;
+        Ok(wqe.bytes[..wqe.len].to_vec())
+    }
+
     /// Writes the WQE, but for the QP and the place in its ring.
     #[inline]
     pub(super) fn encode(&self, service: ServiceType, wqe: &mut Wqe) -> Result<()> {

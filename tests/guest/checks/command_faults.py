@@ -73,9 +73,10 @@ class Commands(FaultTest):
 
     def test_the_driver_finds_a_completion_whose_interrupt_was_lost(self):
         context = self.open(NEAR)
-        with faults("cmd op=ALLOC_PD count=1 do=lose_interrupt"):
+        # The interrupt of any other command would reveal this one's completion too.
+        with faults("cmd card=0 do=lose_interrupt"):
             self.assertIsNone(failure(call("ibv_alloc_pd", context)))
-        self.assertIn("ALLOC_PD(0x800) recovered after timeout", self.log())
+        self.await_log("recovered after timeout")
 
 
 class Counters(FaultTest):

@@ -1,0 +1,90 @@
+//! Makes the targets' first inputs from a real guest's trace and capture, and from the manual.
+//!
+//! Usage: seeds TRACE CAPTURE CORPUS
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use cxemu_emu::Target;
+use cxemu_emu::control::Request;
+use pcap_file::pcapng::{Block, PcapNgReader};
+use serde_json::Value;
+
+fn save(corpus: &Path, target: &str, inputs: impl IntoIterator<Item = Vec<u8>>) -> Result<()> {
+    let folder = corpus.join(target);
+    fs::create_dir_all(&folder)?;
+    let mut inputs = inputs.into_iter().enumerate();
+    Ok(inputs.try_for_each(|(n, input)| fs::write(folder.join(format!("seed-{n}")), input))?)
+}
+
+/// Longer and longer starts of the first function's commands, without repeated queries.
+fn commands(trace: &str) -> Result<Vec<Vec<u8>>> {
+    let (mut seen, mut encoded) = (HashSet::new(), Vec::new());
+    for line in trace.lines() {
+        let line: Value = serde_json::from_str(line)?;
+        let (Some(input), Some(output)) = (line["in_bytes"].as_str(), line["out_bytes"].as_str())
+        else {
+            continue;
+        };
+        let op = line["op"].as_str().context("a command has no name")?;
+        let asks = op.starts_with("QUERY") || op == "ACCESS_REG";
+        if line["card"] == 0 && line["function"] == 0 && (!asks || seen.insert(input.to_owned())) {
+            encoded.push(cxemu_fuzz::encode_command(&hex::decode(input)?, output.len() / 2));
+        }
+    }
+    let ends = (0..encoded.len()).step_by(20).chain([encoded.len()]);
+    Ok(ends.map(|end| encoded[..end].concat()).collect())
+}
+
+/// Short series of the frames of each length, for each thing that the target can do with one.
+fn frames(capture: File) -> Result<Vec<Vec<u8>>> {
+    let (mut reader, mut by_length) = (PcapNgReader::new(capture)?, HashMap::<_, Vec<_>>::new());
+    while let Some(block) = reader.next_block() {
+        if let (Block::EnhancedPacket(packet), _) = block? {
+            by_length.entry(packet.data.len() as u16).or_default().push(packet.data.to_vec());
+        }
+    }
+    let series = |(len, frames): (&u16, &Vec<Vec<u8>>), action| {
+        let record =
+            |(frame, n): (&Vec<u8>, u8)| [&[action, n][..], &len.to_be_bytes(), frame].concat();
+        frames.iter().zip(0..3).flat_map(record).collect()
+    };
+    Ok(by_length.iter().flat_map(|entry| [0, 2, 5].map(|action| series(entry, action))).collect())
+}
+
+/// The manual's lines that start in one of these ways.
+fn examples(starts: &[&str]) -> Vec<Vec<u8>> {
+    let pages = [include_str!("../../docs/faults.md"), include_str!("../../docs/scenarios.md")];
+    let pieces = pages.into_iter().flat_map(|page| page.split(['\n', '`']));
+    pieces
+        .filter(|piece| starts.iter().any(|start| piece.starts_with(start)))
+        .map(Vec::from)
+        .collect()
+}
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [trace, capture, corpus] = &arguments[..] else {
+        bail!("usage: seeds TRACE CAPTURE CORPUS")
+    };
+    let corpus = Path::new(corpus);
+    save(corpus, "commands", commands(&fs::read_to_string(trace)?)?)?;
+    save(corpus, "frames", frames(File::open(capture)?)?)?;
+    // Each kind of request on each kind of QP, made and posted.
+    let post = |n: u8| vec![n / 16 * 8, 0, n % 16, 0, 0, 9, 0, 4, 0, 0, 0, 0, 0, 0];
+    save(corpus, "queues", (0..64).map(post))?;
+    save(corpus, "registers", [vec![0; 7]])?;
+    save(corpus, "rules", examples(&["cmd ", "packet ", "wqe ", "dma ", "startup ", "timer "]))?;
+    let (at, rule) = (Target::default(), "packet do=drop".into());
+    let requests = [
+        Request::CountersSet { at, name: "rx_write_requests".into(), value: 1 },
+        Request::Objects { at: Target { port: Some(1), vf: Some(0), ..at } },
+        Request::Counters { at },
+        Request::FaultAdd { rule },
+        Request::Health { at, syndrome: 1, ext: 2, fatal: true },
+        Request::Link { at, up: false },
+    ];
+    save(corpus, "control", requests.iter().flat_map(serde_json::to_vec))
+}

@@ -1,0 +1,27 @@
+//! Each target on random inputs, which shows that it still runs, and on each that once crashed it.
+
+use cxemu_fuzz::*;
+use cxemu_harness::driver::Result;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+type Target = fn(&[u8]) -> Result<()>;
+
+const TARGETS: [(&str, Target); 6] = [
+    ("commands", commands),
+    ("queues", queues),
+    ("registers", registers),
+    ("frames", frames),
+    ("rules", rules),
+    ("control", control),
+];
+
+#[test]
+fn random_inputs() -> Result<()> {
+    let (mut random, mut input) = (SmallRng::seed_from_u64(1), [0; 700]);
+    for (_, target) in TARGETS.into_iter().cycle().take(20 * TARGETS.len()) {
+        random.fill_bytes(&mut input);
+        target(&input)?;
+    }
+    Ok(())
+}
