@@ -151,6 +151,9 @@ pub struct GuestOptions {
     /// The size of memory, such as 512M or 4G [default: 2G]
     #[arg(long, value_name = "SIZE", value_parser = memory_size)]
     memory: Option<u64>,
+    /// Put the cards behind an IOMMU, so that DMA to unmapped memory is a finding
+    #[arg(long)]
+    iommu: bool,
     /// Stop with status 124 after this long, boot included
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
@@ -185,6 +188,7 @@ impl GuestOptions {
             scenario,
             attached: self.attach,
             plain_nic: self.plain_nic,
+            iommu: self.iommu,
             control: device.control,
             kernel: self.kernel.unwrap_or(default.kernel),
             kernel_arguments: [default.kernel_arguments, self.kernel_arguments].concat(),

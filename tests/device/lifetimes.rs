@@ -160,9 +160,9 @@ impl World {
                 let live = model.sets.contains_key(&set);
                 self.attempt(step, live, || device.counter_set(set).dealloc())?;
                 self.model.sets.remove(&set);
-// Its QPs count nowhere, even when the id is given out again.
-let bound = self.model.qps.values_mut().filter(|qp| qp.set == set);
-bound.for_each(|qp| qp.set = CounterSetId(0));
+                // Its QPs count nowhere, even when the id is given out again.
+                let bound = self.model.qps.values_mut().filter(|qp| qp.set == set);
+                bound.for_each(|qp| qp.set = CounterSetId(0));
             }
             Action::DeallocSet => {}
             Action::ClearSet => {

@@ -4,6 +4,8 @@
 mod campaigns;
 mod faults;
 mod neighbours;
+mod support;
+mod survival;
 
 use std::collections::BTreeSet;
 use std::process::{Command, Stdio};

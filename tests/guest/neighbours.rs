@@ -1,9 +1,11 @@
 //! Guests that talk to each other: on one `cxemu serve`, and from a second process.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::io::Write;
+use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
+
+use crate::support::Background;
 
 /// Serves every visitor, and at the end checks what its card has seen of them.
 const RESIDENT: &str = r#"
@@ -35,26 +37,6 @@ const REBOOT_UNDER_TRAFFIC: &str = "
     until (($(< /sys/class/infiniband/mlx5_0/ports/1/hw_counters/rx_write_requests))); do :; done
     echo b > /proc/sysrq-trigger
 ";
-
-/// Keeps a process from outliving a failed test.
-struct Background(Child);
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-impl Background {
-    fn start(command: &mut Command) -> Self {
-        Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
-    }
-
-    fn lines(&mut self) -> impl Iterator<Item = String> + use<> {
-        BufReader::new(self.0.stdout.take().unwrap()).lines().map(Result::unwrap)
-    }
-}
 
 #[test]
 fn a_guest_serves_others_and_survives_their_reboots() {

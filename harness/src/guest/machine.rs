@@ -95,6 +95,10 @@ impl Machine<'_> {
     pub fn configure(&self, qemu: &mut Command) -> Result<Lines> {
         qemu.current_dir(self.scratch);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
+        if self.guest.iommu {
+            // Before the cards, and in the mode in which QEMU hears of every mapping.
+            qemu.args(["-device", "intel-iommu,caching-mode=on"]);
+        }
         qemu.args(attachment_arguments(self.cards, self.guest.memory)?);
         qemu.args(["-machine", "sata=off,smbus=off,i8042=off,smm=off"]);
         qemu.args(["-smp", &self.guest.cpus.to_string()]);
@@ -124,6 +128,9 @@ impl Machine<'_> {
         // The console is slow, so it carries only warnings unless someone reads it all.
         let level = if self.guest.kernel_log.is_some() { "loglevel=8" } else { "loglevel=5" };
         let mut arguments = [KERNEL_ARGUMENTS, &[level]].concat();
+        if self.guest.iommu {
+            arguments.extend(["intel_iommu=on", "iommu.strict=1"]);
+        }
         arguments.extend(self.guest.kernel_arguments.iter().map(String::as_str));
         symlink(self.kernel, self.scratch.join("kernel"))?;
         qemu.args(["-kernel", "kernel", "-initrd", INITRAMFS, "-append", &arguments.join(" ")]);

@@ -82,6 +82,8 @@ pub struct Guest {
     pub cpus: u16,
     /// The size of memory in bytes.
     pub memory: u64,
+    /// Whether the cards reach only the memory that their driver has mapped for them.
+    pub iommu: bool,
     /// The time limit for boot and command together.
     pub timeout: Option<Duration>,
     /// The time limit for the boot alone.
@@ -112,6 +114,7 @@ impl Default for Guest {
             packages: Vec::new(),
             cpus: 2,
             memory: 2 << 30,
+            iommu: false,
             timeout: None,
             // The driver itself waits two minutes for firmware that does not start.
             boot_timeout: Duration::from_secs(180),
