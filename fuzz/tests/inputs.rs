@@ -1,4 +1,4 @@
-//! Each target on random inputs, which shows that it still runs, and on each that once crashed it.
+//! Each target on random inputs, which shows that it still runs.
 
 use cxemu_fuzz::*;
 use cxemu_harness::driver::Result;
@@ -7,19 +7,12 @@ use rand::{Rng, SeedableRng};
 
 type Target = fn(&[u8]) -> Result<()>;
 
-const TARGETS: [(&str, Target); 6] = [
-    ("commands", commands),
-    ("queues", queues),
-    ("registers", registers),
-    ("frames", frames),
-    ("rules", rules),
-    ("control", control),
-];
+const TARGETS: [Target; 6] = [commands, queues, registers, frames, rules, control];
 
 #[test]
 fn random_inputs() -> Result<()> {
     let (mut random, mut input) = (SmallRng::seed_from_u64(1), [0; 700]);
-    for (_, target) in TARGETS.into_iter().cycle().take(20 * TARGETS.len()) {
+    for target in TARGETS.into_iter().cycle().take(20 * TARGETS.len()) {
         random.fill_bytes(&mut input);
         target(&input)?;
     }

@@ -1,6 +1,8 @@
 //! A packet's bytes by reference, so that they are copied once, from guest to guest.
 
-use cxemu_pcie::{Caching, DmaAddress, DmaError, GuestMemory};
+use std::sync::atomic::{Ordering, fence};
+
+use cxemu_pcie::{Caching, DmaAddress, DmaError, GuestMemory, LAST_WORD};
 
 /// Contiguous bytes of guest memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +79,7 @@ impl Payload<'_> {
         Ok(())
     }
 
-    /// Copies the bytes to contiguous memory of the receiver.
+    /// Copies the bytes to contiguous memory of the receiver, the last ones last.
     #[inline]
     pub fn write_to(
         &self,
@@ -86,7 +88,12 @@ impl Payload<'_> {
         caching: Caching,
     ) -> Result<(), DmaError> {
         match *self {
-            Self::Bytes(bytes) => target.write(to, bytes),
+            Self::Bytes(bytes) => {
+                let (body, last) = bytes.split_at(bytes.len().saturating_sub(LAST_WORD));
+                target.write(to, body)?;
+                fence(Ordering::Release);
+                target.write(to + body.len() as u64, last)
+            }
             Self::Guest { memory, spans, skip, len } => {
                 Self::each_span(spans, skip, len, |done, span| {
                     target.copy_from(to + done as u64, memory, span.address, span.len, caching)

@@ -1,5 +1,7 @@
 //! The copy from one guest's memory to another's.
 
+use std::sync::atomic::{Ordering, fence};
+
 use vm_memory::VolatileSlice;
 
 /// What a copy does to the host's caches.
@@ -19,9 +21,27 @@ impl Caching {
     }
 }
 
+/// Programs poll the end of a buffer, so this many bytes of a copy land after all the others.
+pub const LAST_WORD: usize = 8;
+
 /// Copies as many bytes as both slices have.
 #[inline]
 pub(crate) fn copy(source: VolatileSlice<'_>, target: VolatileSlice<'_>, caching: Caching) {
+    let body = source.len().min(target.len()).saturating_sub(LAST_WORD);
+    let (Ok((source, last)), Ok(end)) = (source.split_at(body), target.offset(body)) else {
+        return;
+    };
+    copy_in_any_order(source, target, caching);
+    fence(Ordering::Release);
+    // A size that the compiler knows saves a call.
+    match (last.subslice(0, LAST_WORD), end.subslice(0, LAST_WORD)) {
+        (Ok(last), Ok(end)) => last.copy_to_volatile_slice(end),
+        _ => last.copy_to_volatile_slice(end),
+    }
+}
+
+#[inline]
+fn copy_in_any_order(source: VolatileSlice<'_>, target: VolatileSlice<'_>, caching: Caching) {
     #[cfg(target_arch = "x86_64")]
     if caching == Caching::Bypass && is_x86_feature_detected!("avx") {
         // SAFETY: this CPU has AVX.

@@ -1,7 +1,6 @@
 //! The responder of a connected QP: checks requests and carries them out.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{Ordering, fence};
 
 use cxemu_counters::QCounter;
 use cxemu_ifc::{CqeOpcode, EventType, QpState, Srqn};
@@ -267,18 +266,9 @@ impl Qp {
         if position.starts() {
             self.count(path, QCounter::RxWriteRequests);
         }
-        // Programs poll the end of the buffer, so the last bytes land last.
-        let mut tail = if position.ends() { size_of::<u64>() } else { 0 };
         let (address, caching) = (remote.address.wrapping_add(offset as u64), Caching::at(offset));
         path.resolve(user, remote.key, address, payload.len(), &mut |span| {
-            let mut part = payload.take(span.len);
-            if payload.is_empty() && span.len > tail && tail > 0 {
-                let body = span.len - std::mem::take(&mut tail);
-                part.take(body).write_to(&path.memory, span.address, caching)?;
-                fence(Ordering::Release);
-                return part.write_to(&path.memory, span.address + body as u64, caching);
-            }
-            part.write_to(&path.memory, span.address, caching)
+            payload.take(span.len).write_to(&path.memory, span.address, caching)
         })
         .map_err(Refusal::Access)?;
         if !position.ends() {

@@ -34,6 +34,10 @@ def bind(endpoint):
     return run(f"rdma statistic qp bind link {FAR.link} lqpn {endpoint.qp.qp_num}", check=False)
 
 
+def domains():
+    return len(run_json("cxemu ctl objects --json")["pd"])
+
+
 class Commands(FaultTest):
     def assert_errnos(self, table, action):
         context = self.open(NEAR)
@@ -60,7 +64,7 @@ class Commands(FaultTest):
 
     def test_slots_are_lost_until_their_commands_end(self):
         context = self.open(NEAR)
-        start = time.monotonic()
+        start, before = time.monotonic(), domains()
         late = f"cmd card=0 op=ALLOC_PD count={SLOTS} do=delay ms={(TIMEOUT + RECOVERY + 3) * 1000}"
         with faults(late), ThreadPoolExecutor(SLOTS) as threads:
             errors = list(threads.map(call, ["ibv_alloc_pd"] * SLOTS, [context] * SLOTS))
@@ -68,6 +72,7 @@ class Commands(FaultTest):
             self.assertEqual(errors, [errno.ETIMEDOUT] * SLOTS)
             if LATEST:
                 self.assertEqual(call("ibv_alloc_pd", context), errno.EAGAIN)
+        wait_for(lambda: domains() >= before + SLOTS, "the late commands")
         wait_for(lambda: not failure(call("ibv_alloc_pd", context)), "a free slot")
         self.assertIn("ALLOC_PD(0x800) timeout. Will cause a leak", self.log())
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pyverbs.enums as e
-from faulting import DRIVER, FaultTest, call, cause, failure, next_event, pci_address, reporter
+from faulting import DRIVER, LATEST, FaultTest, call, cause, failure, next_event, pci_address, reporter
 from queue_faults import register
 from support import FAR, NEAR, Card, faults, run, wait_for
 
@@ -33,9 +33,12 @@ class Complaints(FaultTest):
     def test_a_syndrome_is_reported(self):
         before = reporter(FAR, "fw")["error"]
         run("cxemu ctl health --card 1 --syndrome 0x10 --ext 0x1234")
-        self.await_log("ext_synd 0x1234")
-        self.assertIn("Health issue observed, High temperature", self.log())
         self.assert_only_reported(before)
+        diagnosis = run(f"devlink health diagnose pci/{pci_address(FAR)} reporter fw")
+        self.assertIn("High temperature", diagnosis)
+        # Linux 6.12 tells only devlink.
+        if LATEST:
+            self.await_log("ext_synd 0x1234")
         run("cxemu ctl health --card 1 --syndrome 0")
 
     def test_a_frozen_counter_is_reported(self):
