@@ -105,10 +105,11 @@ it's small on latest: 4 cases, 3 passed, 1 check_failed
         "{junit}"
     );
 
-    let shards = [1, 2].map(|k| format!("it's small.latest.{k}-of-2.jsonl"));
-    let statuses = ["1/2", "2/2"].map(|shard| finish(run(&["--shard", shard])).0);
+    let shards = [1, 2, 3].map(|k| format!("it's small.latest.{k}-of-3.jsonl"));
+    let statuses = ["1/3", "2/3", "3/3"].map(|shard| finish(run(&["--shard", shard])).0);
     assert_eq!(statuses.iter().sum::<i32>(), 1);
-    let (status, merged, _) = finish(cxemu(folder, &["campaign", "merge", &shards[0], &shards[1]]));
+    let (status, merged, _) =
+        finish(cxemu(folder, &["campaign", "merge", &shards[0], &shards[1], &shards[2]]));
     assert_eq!((status, merged), (1, summary.clone()));
 
     let line = shlex::split(summary.lines().nth(1).unwrap()).unwrap();
