@@ -74,6 +74,17 @@ fn bugs_are_put_back_and_caught() {
     assert_eq!(table.matches("  caught: ").count(), 2);
 }
 
+// One is slow and the other rebuilds the drivers, so only the latest kernel runs them.
+#[test]
+fn many_representors() {
+    checks("latest", &["--vfs", "300"], &["many_representors"]);
+}
+
+#[test]
+fn sub_functions() {
+    checks("latest", &["--sfs", "2"], &["sub_functions"]);
+}
+
 fn drivers_and_tools(kernel: &str) {
     // `reload` is last, since it also checks the log that the others leave.
     let modules = [
