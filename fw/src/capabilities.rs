@@ -198,7 +198,9 @@ impl Function {
             CapabilityType::ROCE => roce().as_bytes().to_vec(),
             CapabilityType::DEBUG => DebugCap::default().with_stall_detect(true).0.to_vec(),
             CapabilityType::FLOW_TABLE => flow_tables::capabilities().as_bytes().to_vec(),
-            CapabilityType::ESWITCH if manages => manager::eswitch().0.to_vec(),
+            CapabilityType::ESWITCH if manages => {
+                manager::eswitch(self.has_peer_eswitch()).0.to_vec()
+            }
             CapabilityType::ESWITCH_FLOW_TABLE if manages => manager::flow_tables().0.to_vec(),
             _ => return Err(CommandError::UNKNOWN_OP_MOD),
         })

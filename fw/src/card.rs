@@ -123,6 +123,8 @@ impl Card {
             Some(_) if wire => self.switch_sent(vport, outgoing.source, &outgoing.packet),
             _ => Ways { uplink: wire.then_some(port), ..Ways::default() },
         };
+        // A LAG makes one uplink of both.
+        let port = uplink.filter(|_| self.lag().is_none()).unwrap_or(port);
         let path = &mut self.function(port).path;
         let sent = uplink.is_some() && path.port.send(&outgoing.packet, &mut path.counters);
         let function = if from == MASTER && !loopback { port } else { vport };

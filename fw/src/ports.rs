@@ -1,6 +1,6 @@
 //! How two ports work together: as one dual-port RoCE device, or in a LAG.
 
-use cxemu_ifc::CmdHcaCap;
+use cxemu_ifc::{CmdHcaCap, FlowTableType};
 use cxemu_net::Time;
 use cxemu_qpc::{Affinity, Holds, Paused, RocePort};
 
@@ -51,18 +51,28 @@ impl Function {
     /// Adds what a card with two ports advertises.
     pub(crate) fn with_port_capabilities(&self, general: CmdHcaCap) -> CmdHcaCap {
         let numbered = general.with_native_port_num(self.port() + 1);
-        match (self.settings.ports, self.port()) {
-            _ if self.place.role != Role::Physical => general,
-            (Ports::Dual, MASTER) => numbered.with_num_vhca_ports(MAX_PORTS),
-            (Ports::Dual, SLAVE) => numbered.with_affiliate_nic_vport_criteria(SAME_CARD),
-            (Ports::Independent, MASTER | SLAVE) => numbered
+        let with_affinity = |caps: CmdHcaCap| {
+            caps.with_num_lag_ports(MAX_PORTS)
+                .with_lag_tx_port_affinity(true)
+                .with_init2_lag_tx_port_affinity(true)
+        };
+        match (self.settings.ports, self.place.role) {
+            (Ports::Dual, Role::Physical) if self.port() == MASTER => {
+                numbered.with_num_vhca_ports(MAX_PORTS)
+            }
+            (Ports::Dual, Role::Physical) => numbered.with_affiliate_nic_vport_criteria(SAME_CARD),
+            (Ports::Independent, Role::Physical) => with_affinity(numbered)
                 .with_vport_group_manager(true)
                 .with_lag_master(true)
-                .with_num_lag_ports(MAX_PORTS)
-                .with_lag_tx_port_affinity(true)
-                .with_init2_lag_tx_port_affinity(true),
+                .with_lag_native_fdb_selection(self.has_peer_eswitch()),
+            (Ports::Independent, _) => with_affinity(general),
             _ => general,
         }
+    }
+
+    /// Whether the function manages an e-switch that can forward to the other port's.
+    pub(crate) fn has_peer_eswitch(&self) -> bool {
+        self.settings.ports == Ports::Independent && self.managed().is_some()
     }
 }
 
@@ -71,7 +81,11 @@ impl Card {
     #[inline]
     pub(crate) fn port_for(&self, index: u8, affinity: Affinity) -> u8 {
         let function = &self.functions[usize::from(index)];
-        match (affinity, self.lag()) {
+        // Without an FDB, nothing that arrives at one port finds a VF of the other.
+        let has_fdb =
+            || self.functions[usize::from(MASTER)].path.steering.root(FlowTableType::FDB).is_some();
+        let lag = self.lag().filter(|_| function.place.role == Role::Physical || has_fdb());
+        match (affinity, lag) {
             (Affinity::First, Some(lag)) => lag.remap[0],
             (Affinity::Second, Some(lag)) => lag.remap[1],
             (Affinity::Second, None) if function.path.second_port.is_some() => SLAVE,

@@ -76,6 +76,7 @@ layouts! {
         log_bf_reg_size: u8 = 0x26b, 5;
         qp_error_syndrome: bool = 0x273, 1;
         lag_tx_port_affinity: bool = 0x278, 1;
+        lag_native_fdb_selection: bool = 0x279, 1;
         lag_master: bool = 0x27b, 1;
         num_lag_ports: u8 = 0x27c, 4;
         max_wqe_sz_sq: u16 = 0x290, 16;

@@ -30,7 +30,10 @@ codes! {
 
 layouts! {
     ESwitchCap = mlx5_ifc_e_switch_cap_bits[0x800] {
+        esw_shared_ingress_acl: bool = 0x7, 1;
         esw_uplink_ingress_acl: bool = 0x8, 1;
+        root_ft_on_other_esw: bool = 0x9, 1;
+        merged_eswitch: bool = 0x1d, 1;
         nic_vport_node_guid_modify: bool = 0x1e, 1;
     }
 

@@ -86,6 +86,8 @@ layouts! {
         table_type: FlowTableType = 0x80, 8;
         table_id: FlowTableId = 0xa8, 24;
         underlay_qpn: Qpn = 0xc8, 24;
+        table_eswitch_owner_vhca_id_valid: bool = 0xe0, 1;
+        table_eswitch_owner_vhca_id: u16 = 0xf0, 16;
     }
 
     /// Groups may mask every field declared here, so steering must fill each from a packet.

@@ -3,7 +3,10 @@
 use cxemu_emu::control::Request;
 use cxemu_emu::{FunctionId, Scenario, Target};
 
-use cxemu_ifc::{CreateLagIn, FlowTableType, FteMatchParam, FteMatchSetMisc, Lagc, ModifyLagIn};
+use cxemu_ifc::{
+    CreateLagIn, FlowTableType, FteMatchParam, FteMatchSetMisc, Lagc, ModifyLagIn,
+    SetFlowTableRootIn, VportNumber,
+};
 
 use crate::support::*;
 
@@ -299,4 +302,53 @@ fn lag_commands_out_of_place_are_refused() -> Result<()> {
     run(Opcode::DESTROY_VPORT_LAG)?;
     run(Opcode::DESTROY_LAG)?;
     create_lag(&master, [2, 2])
+}
+
+#[test]
+fn a_shared_fdb_joins_a_vf_of_the_slave_to_both_uplinks() -> Result<()> {
+    const VF: VportNumber = VportNumber(1);
+    let scenario = Scenario { independent_ports: true, vfs: Some(1), ..Scenario::default() };
+    let [[master, slave], [peer, _]] = two_cards(scenario)?;
+    let testbed = master.testbed();
+    let vf = Device::probe(testbed.function(FunctionId::new(0, 3))?)?;
+
+    let from = |vport| {
+        FteMatchParam::default()
+            .with_misc_parameters(FteMatchSetMisc::default().with_source_port(vport))
+    };
+    let [fdb, own] =
+        [&master, &slave].map(|device| device.create_flow_table(FlowTableType::FDB, 0, 1));
+    let (fdb, own) = (fdb?, own?);
+    let rules = fdb.create_group(0..2, from(VportNumber(!0)))?;
+    assert!(rules.add_rule(0, from(VF), FlowAction::SwitchOn(2, VF), None).is_err());
+    rules.add_rule(0, from(VF), FlowAction::Switch(VportNumber::UPLINK), None)?;
+    rules.add_rule(1, from(VportNumber::UPLINK), FlowAction::SwitchOn(1, VF), None)?;
+    let any = FteMatchParam::default();
+    own.create_group(0..1, any)?.add_rule(0, any, FlowAction::Drop, None)?;
+    own.set_root(true)?;
+
+    let share =
+        SetFlowTableRootIn::default().with_table_type(FlowTableType::FDB).with_table_id(fdb.id());
+    let share = Command::new(
+        Opcode::SET_FLOW_TABLE_ROOT,
+        share.with_table_eswitch_owner_vhca_id_valid(true),
+    );
+    assert_eq!(refusal(slave.run(&share)).0, Status::BAD_RESOURCE_STATE);
+    create_lag(&master, [1, 1])?;
+    assert_eq!(refusal(slave.run(&share)).0, Status::BAD_RESOURCE);
+    fdb.set_root(true)?;
+    slave.run(&share)?;
+
+    let (a, b) = Endpoint::pair(&vf, &peer, LEN, &Connection::default())?;
+    write(&a, &b, 1)?;
+    modify_lag(&master, [2, 2])?;
+    write(&a, &b, 2)?;
+    assert_eq!(per_port(testbed, 0, "tx_packets_phy"), [3, 3]);
+
+    own.set_root(true)?;
+    assert_eq!(
+        failure_of(&a, Work::write(a.region.sge(0..8), b.region.remote(0))),
+        RETRIES_EXCEEDED
+    );
+    Ok(())
 }

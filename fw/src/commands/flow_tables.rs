@@ -3,9 +3,10 @@
 use cxemu_ifc::*;
 use cxemu_steering::{Error, Miss, Rule, TableRef, Target, VportAddress, limits};
 
-use crate::Function;
 use crate::error::{CommandError, Result, require};
+use crate::ports::{MASTER, MAX_PORTS};
 use crate::request::Request;
+use crate::{Caller, Function};
 
 /// The `op_mod` of `SET_FLOW_TABLE_ROOT` that leaves no root.
 const DISCONNECT: u16 = 1;
@@ -180,17 +181,39 @@ pub(super) fn destroy_table(
 }
 
 pub(super) fn set_root(
-    function: &mut Function,
+    function: &mut Caller,
     request: Request<SetFlowTableRootIn>,
 ) -> Result<ReplyHeader> {
     // Only IP over InfiniBand has underlay QPs.
     require(request.underlay_qpn() == Qpn(0), CommandError::UNSUPPORTED)?;
     let table = table!(function, request)?;
     let root = (request.op_mod != DISCONNECT).then_some(table.id);
+    let owner =
+        request.table_eswitch_owner_vhca_id_valid().then(|| request.table_eswitch_owner_vhca_id());
+    if let Some(owner) = owner.filter(|&owner| owner != function.place.vhca_id()) {
+        return share_fdb(function, owner, table.kind, root);
+    }
     match scope!(function, request)? {
         Some(vport) => function.path.steering.set_acl_root(table.kind, vport, root)?,
         None => function.path.steering.set_root(table.kind, root)?,
     }
+    function.session.eswitch.shares_fdb &= table.kind != FlowTableType::FDB;
+    Ok(ReplyHeader::default())
+}
+
+/// Has a LAG's slave follow its master's FDB, whose root the driver must name.
+fn share_fdb(
+    slave: &mut Caller,
+    owner: u16,
+    kind: FlowTableType,
+    root: Option<FlowTableId>,
+) -> Result<ReplyHeader> {
+    require(slave.has_peer_eswitch() && kind == FlowTableType::FDB, CommandError::UNSUPPORTED)?;
+    require(owner == u16::from(MASTER), CommandError::NO_SUCH_PORT)?;
+    require(slave.card.lag().is_some(), CommandError::WRONG_STATE)?;
+    let shared = slave.card.function(MASTER).path.steering.root(kind);
+    require(root.is_some() && root == shared, CommandError::BAD_REFERENCE)?;
+    slave.session.eswitch.shares_fdb = true;
     Ok(ReplyHeader::default())
 }
 
@@ -218,12 +241,15 @@ pub(super) fn destroy_group(
     Ok(ReplyHeader::default())
 }
 
-/// The vport that a destination names, which must be on the function's own e-switch.
+/// The vport that a destination names, on the function's own e-switch or on its peer.
 fn read_vport(function: &Function, destination: DestFormatStruct) -> Result<VportAddress> {
-    let eswitch = function.path.vport.eswitch;
-    let foreign = destination.destination_eswitch_owner_vhca_id_valid()
-        && destination.destination_eswitch_owner_vhca_id() != eswitch;
-    let number = u16::try_from(destination.destination_id()).ok().filter(|_| !foreign);
+    let own = function.path.vport.eswitch;
+    let eswitch = match destination.destination_eswitch_owner_vhca_id_valid() {
+        true => destination.destination_eswitch_owner_vhca_id(),
+        false => own,
+    };
+    let reachable = eswitch == own || (function.has_peer_eswitch() && eswitch < MAX_PORTS.into());
+    let number = u16::try_from(destination.destination_id()).ok().filter(|_| reachable);
     let number = VportNumber(number.ok_or(CommandError::NO_SUCH_PORT)?);
     function.check_vport(number).map(|()| VportAddress { eswitch, number })
 }

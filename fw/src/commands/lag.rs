@@ -49,10 +49,11 @@ pub(super) fn create(
     function: &mut Function,
     request: Request<CreateLagIn>,
 ) -> Result<ReplyHeader> {
-    let (slot, context) = (slot(function)?, request.ctx());
+    let (context, switches) = (request.ctx(), function.has_peer_eswitch());
+    let slot = slot(function)?;
     require(slot.is_none(), CommandError::WRONG_STATE)?;
     require(context.port_select_mode() == QUEUE_AFFINITY, CommandError::UNSUPPORTED)?;
-    require(!context.fdb_selection_mode(), CommandError::UNSUPPORTED)?;
+    require(switches || !context.fdb_selection_mode(), CommandError::UNSUPPORTED)?;
     *slot = Some(Lag { remap: read_remap(context)?, joins_vports: false });
     Ok(ReplyHeader::default())
 }

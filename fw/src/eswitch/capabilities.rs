@@ -33,8 +33,14 @@ pub(crate) fn general(function: CmdHcaCap, eswitch: EswitchSettings) -> CmdHcaCa
         .with_event_on_vhca_state_teardown_request(true)
 }
 
-pub(crate) fn eswitch() -> ESwitchCap {
-    ESwitchCap::default().with_esw_uplink_ingress_acl(true).with_nic_vport_node_guid_modify(true)
+/// With a `peer`, the e-switches of both ports forward to each other and can share an FDB.
+pub(crate) fn eswitch(peer: bool) -> ESwitchCap {
+    ESwitchCap::default()
+        .with_merged_eswitch(peer)
+        .with_root_ft_on_other_esw(peer)
+        .with_esw_shared_ingress_acl(peer)
+        .with_esw_uplink_ingress_acl(true)
+        .with_nic_vport_node_guid_modify(true)
 }
 
 pub(crate) fn flow_tables() -> FlowTableEswitchCap {

@@ -5,6 +5,7 @@ use cxemu_net::{Packet, Time};
 use cxemu_qpc::{DataPath, Origin};
 use cxemu_steering::{Source, Verdict, VportAddress};
 
+use crate::ports::MASTER;
 use crate::{Card, Place, Role};
 
 /// The functions to which an e-switch gives a packet.
@@ -82,6 +83,9 @@ impl Card {
             return ways;
         }
         ways.crossing.source = source;
+        let own = source.vport.eswitch as u8;
+        let owner = if self.function(own).session.eswitch.shares_fdb { MASTER } else { own };
+        let DataPath { steering, counters, .. } = &mut self.function(owner).path;
         match steering.steer(FlowTableType::FDB, packet, source, counters) {
             Verdict::Drop => {}
             Verdict::Switch(vports) => {

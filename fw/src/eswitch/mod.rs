@@ -22,6 +22,8 @@ use crate::{Caller, Card, EswitchSettings, Function, Place, Role};
 pub(crate) struct Eswitch {
     pub admin_states: BTreeMap<VportNumber, AdminState>,
     pub sub_functions: BTreeMap<VportNumber, SubFunction>,
+    /// Whether its packets take the FDB of the LAG's master in place of its own.
+    pub shares_fdb: bool,
 }
 
 impl Eswitch {

@@ -23,6 +23,8 @@ pub enum FlowAction<'a> {
     Deliver(Tirn),
     /// Sends the packet to a vport of the e-switch.
     Switch(VportNumber),
+    /// Sends it to a vport of the e-switch whose manager has this `vhca_id`.
+    SwitchOn(u16, VportNumber),
     /// Allows the packet, with its metadata changed.
     Mark(ModifyHeaderId),
 }
@@ -128,7 +130,7 @@ impl FlowGroup {
     ) -> Result<()> {
         let forward = |kind, id| {
             let destination = DestFormatStruct::default().with_destination_type(kind);
-            (FlowActions::FORWARD, Some(destination.with_destination_id(id).0))
+            (FlowActions::FORWARD, Some(destination.with_destination_id(id)))
         };
         let (mut actions, destination) = match action {
             FlowAction::Allow => (FlowActions::ALLOW, None),
@@ -136,8 +138,17 @@ impl FlowGroup {
             FlowAction::Jump(table) => forward(DestinationType::FLOW_TABLE, table.id.0),
             FlowAction::Deliver(tirn) => forward(DestinationType::TIR, tirn.0),
             FlowAction::Switch(vport) => forward(DestinationType::VPORT, vport.0.into()),
+            FlowAction::SwitchOn(eswitch, vport) => {
+                let (actions, destination) = forward(DestinationType::VPORT, vport.0.into());
+                let owned = |it: DestFormatStruct| {
+                    it.with_destination_eswitch_owner_vhca_id_valid(true)
+                        .with_destination_eswitch_owner_vhca_id(eswitch)
+                };
+                (actions, destination.map(owned))
+            }
             FlowAction::Mark(_) => (FlowActions::ALLOW | FlowActions::MODIFY_HEADER, None),
         };
+        let destination = destination.map(|it| it.0);
         let marking = if let FlowAction::Mark(id) = action { id } else { Default::default() };
         actions.set(FlowActions::COUNT, counter.is_some());
         let counter = counter.map(|it| FlowCounterList::default().with_flow_counter_id(it.id()).0);
