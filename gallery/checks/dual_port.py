@@ -2,6 +2,7 @@
 
 import unittest
 
+from eswitch import PCI, enter_switchdev, rdma_device
 from support import FAR, NEAR, Card, faults, rping, run, run_json, tracing, wait_for
 from verbs import connected
 
@@ -71,3 +72,32 @@ class Congestion(unittest.TestCase):
                 return {command["function"] for command in commands("QUERY_CONG_STATISTICS")}
 
             wait_for(lambda: functions() == {0, 1}, "a query of each function", seconds=10)
+
+
+class Switchdev(unittest.TestCase):
+    """The RDMA device of two ports stays as it is in switchdev mode, and represents no vport."""
+
+    def setUp(self):
+        enter_switchdev()
+        run(f"ip link set {NEAR.netdev} up")
+
+    def test_a_port_goes_on_counting(self):
+        names = "rp_cnp_handled", "rx_icrc_encapsulated"
+        before = NEAR.counters()
+        # The driver now steers RoCE from the wire to the uplink's netdev, so this is loopback.
+        congest(NEAR, NEAR, 2)
+        with faults("packet nth=1 do=corrupt"), connected(NEAR, NEAR) as (_, client):
+            client.write(1)
+        after = NEAR.counters()
+        changes = [after[name] - before[name] for name in names]
+        self.assertNotEqual(changes, [0, 0], "the congestion and ICRC counters are frozen")
+        self.assertEqual(changes[1], 1)
+        self.assertEqual([after[n] for n in names], [device_value(NEAR, n) for n in names])
+
+    def test_the_device_shows_the_counters_of_port_1(self):
+        for port, value in (1, 7), (2, 9):
+            run(f"cxemu ctl --port {port} counters set rp_cnp_handled {value}")
+        # Only a device that is made in switchdev mode has counters of its own.
+        run("rmmod mlx5_ib && modprobe mlx5_ib")
+        counter = PCI / "infiniband" / rdma_device() / "hw_counters/rp_cnp_handled"
+        self.assertEqual(int(counter.read_text()), 7)
