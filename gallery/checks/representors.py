@@ -13,6 +13,8 @@ from verbs import connected
 
 class Traffic(unittest.TestCase):
     def check_own_representors_count(self, first, second):
+        listed = list(PCI.glob("infiniband/*/ports/*/hw_counters/vport_rx_write_requests"))
+        self.assertTrue(listed, "the representors' ports have no counters")
         before = collections.Counter(representor_counters())
         with bridged(first, second), connected(second, first) as (server, client):
             missed = first.missed(), second.missed()
