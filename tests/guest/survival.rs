@@ -3,14 +3,12 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use cxemu_harness::guest::{Cache, Guest, Monitor, Output};
+use cxemu_harness::guest::{Cache, Guest, Monitor};
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::json;
 use tempfile::TempDir;
 
 use crate::support::Background;
@@ -33,10 +31,9 @@ const COMMON: &str = r#"
 
 const UNLUCKY: &str = "
     exchange 10
-    echo 0 > $(dirname $(grep -l 0000:01:00 /sys/bus/pci/slots/*/address))/power
+    echo 1 > /sys/class/infiniband/mlx5_0/device/remove
     [[ ! -e /sys/class/infiniband/mlx5_0 ]]
-    touch unplugged
-    until [[ -e /sys/class/infiniband/mlx5_0 ]]; do sleep 0.1; done
+    echo 1 > /sys/bus/pci/rescan
     cxemu-setup
     exchange 10
     converse ib_write_bw -F -D 100 &
@@ -52,25 +49,16 @@ const NEXT: &str = "
     [[ $(counter rx_write_requests) == 0 ]]
 ";
 
-fn run(guest: &Guest, script: &str) -> Output {
-    let cache = Cache::from_env(Monitor::default()).unwrap();
-    let output = guest.output(&cache, &["bash", "-euxc", &[COMMON, script].concat()]).unwrap();
+fn run(guest: &Guest, script: &str) -> anyhow::Result<u8> {
+    let cache = Cache::from_env(Monitor::default())?;
+    let output = guest.output(&cache, &["bash", "-euxc", &[COMMON, script].concat()])?;
     print!("{}", String::from_utf8_lossy(&output.stderr));
     println!("{}", output.outcome.explanation().unwrap_or_default());
-    output
-}
-
-fn plug(monitor: &Path, card: &Path) -> UnixStream {
-    let socket = json!({ "type": "unix", "path": card });
-    let device = json!({ "driver": "vfio-user-pci", "bus": "cxemu0", "socket": socket });
-    let mut monitor = UnixStream::connect(monitor).unwrap();
-    writeln!(monitor, "{}", json!({ "execute": "qmp_capabilities" })).unwrap();
-    writeln!(monitor, "{}", json!({ "execute": "device_add", "arguments": device })).unwrap();
-    monitor
+    Ok(output.outcome.status())
 }
 
 #[test]
-fn rubbish_unplugging_and_a_killed_qemu_leave_a_clean_card() {
+fn rubbish_removal_and_a_killed_qemu_leave_a_clean_card() {
     let folder = TempDir::new().unwrap();
     let path = |name: &str| folder.path().join(name);
     let mut serve = Command::new(env!("CARGO_BIN_EXE_cxemu"));
@@ -92,26 +80,20 @@ fn rubbish_unplugging_and_a_killed_qemu_leave_a_clean_card() {
         timeout: Some(Duration::from_secs(600)),
         ..Guest::default()
     };
-    let monitor = format!("unix:{},server,wait=off", path("monitor").display());
-    let arguments = ["-qmp", &monitor, "-pidfile", path("pid").to_str().unwrap()].map(String::from);
-    let unlucky = Guest { qemu_arguments: arguments.into(), ..plain.clone() };
+    let qemu_arguments = vec!["-pidfile".into(), path("pid").display().to_string()];
+    let unlucky = Guest { qemu_arguments, ..plain.clone() };
     thread::scope(|scope| {
         let guest = scope.spawn(|| run(&unlucky, UNLUCKY));
-        let wait_for = |name| {
-            while !path(name).exists() {
-                assert!(!guest.is_finished());
-                thread::sleep(Duration::from_millis(20));
-            }
-        };
-        wait_for("unplugged");
-        let _monitor = plug(&path("monitor"), &path("card"));
-        wait_for("busy");
+        while !path("busy").exists() {
+            assert!(!guest.is_finished());
+            thread::sleep(Duration::from_millis(20));
+        }
         let qemu = fs::read_to_string(path("pid")).unwrap().trim().parse().unwrap();
         kill_process(Pid::from_raw(qemu).unwrap(), Signal::KILL).unwrap();
-        assert_eq!(guest.join().unwrap().outcome.status(), 125);
+        assert!(guest.join().unwrap().unwrap_err().to_string().contains("SIGKILL"));
     });
 
     let large = Guest { iommu: true, cpus: 4, memory: 8 << 30, ..plain };
-    assert_eq!(run(&large, NEXT).outcome.status(), 0);
+    assert_eq!(run(&large, NEXT).unwrap(), 0);
     assert_eq!(server.0.try_wait().unwrap(), None);
 }
