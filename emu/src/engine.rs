@@ -125,6 +125,7 @@ impl Engine {
         let (refusal, refused) = channel::bounded(1);
         let thread = thread::Builder::new().name("engine".into()).spawn(move || {
             let _running = running;
+            cxemu_pcie::ask_for_short_slices();
             let emulator = match Emulator::new(&scenario) {
                 Ok(emulator) => emulator,
                 Err(error) => return drop(refusal.send(error)),

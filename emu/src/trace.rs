@@ -17,6 +17,7 @@ use crate::{Error, Failure, FunctionId};
 /// What a line says.
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "a record is written at once, and never stored")]
 pub(crate) enum Record {
     Command {
         number: u64,

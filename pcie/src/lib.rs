@@ -5,6 +5,7 @@ mod copy;
 mod dma_map;
 mod interrupts;
 mod memory;
+mod scheduling;
 mod server;
 mod socket;
 
@@ -13,5 +14,6 @@ pub use copy::{Caching, LAST_WORD};
 pub use dma_map::MapError;
 pub use interrupts::Interrupts;
 pub use memory::{Direction, DmaAddress, DmaError, GuestMemory};
+pub use scheduling::ask_for_short_slices;
 pub use server::{ClientError, Device, DeviceGone, FunctionServer, Space};
 pub use socket::{PrivateSocket, SocketError};

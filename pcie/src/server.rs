@@ -132,6 +132,7 @@ fn or_hang_up(result: Result<(), DeviceGone>) -> io::Result<()> {
 
 impl<D: Device> Backend<D> {
     fn serve(mut self, server: &vfio_user::Server) {
+        crate::ask_for_short_slices();
         loop {
             // The library panics on some malformed messages.
             match panic::catch_unwind(AssertUnwindSafe(|| server.run(&mut self))) {

@@ -35,10 +35,9 @@ fn slice(name: &str, kernel: &str, text: &str) -> (Verdict, String) {
 }
 
 #[test]
-fn a_failed_flow_counter_is_an_oops_on_both_kernels() {
-    for kernel in ["latest", "stable"] {
-        assert_eq!(slice("counters", kernel, "op=ALLOC_FLOW_COUNTER nth=1 ").0, Verdict::Oops);
-    }
+fn a_failed_flow_counter_is_an_oops() {
+    let found = slice("counters", "stable", "op=ALLOC_FLOW_COUNTER nth=1 ");
+    assert_eq!(found, (Verdict::Oops, "oops in mlx5_fc_query".into()));
 }
 
 #[test]

@@ -31,6 +31,7 @@ fn latest() {
 }
 
 #[test]
+#[ignore = "long: run with --include-ignored"]
 fn stable() {
     faults("stable", &[], &[]);
 }

@@ -81,6 +81,7 @@ fn many_representors() {
 }
 
 #[test]
+#[ignore = "long: run with --include-ignored"]
 fn sub_functions() {
     checks("latest", &["--sfs", "2"], &["sub_functions"]);
 }
@@ -149,7 +150,8 @@ fn incast(kernel: &str) {
 }
 
 fn lag(kernel: &str) {
-    // Linux 6.12 takes seconds to remove each RDMA device, so it gets one of the bonds.
+    // Or Linux 6.12 takes seconds to free the cached keys of each RDMA device that it removes.
+    let options = "--cards=2 --ports=2 --independent-ports --kernel-arg=mlx5_core.prof_sel=1";
     let tests = if kernel == "stable" { "lag.Lag.test_active_backup" } else { "lag" };
-    checks(kernel, &["--cards", "2", "--ports", "2", "--independent-ports"], &[tests]);
+    checks(kernel, &Vec::from_iter(options.split(' ')), &[tests]);
 }

@@ -6,7 +6,17 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pyverbs.enums as e
-from faulting import DRIVER, LATEST, FaultTest, call, cause, failure, next_event, pci_address, reporter
+from faulting import (
+    DRIVER,
+    LATEST,
+    FaultTest,
+    call,
+    cause,
+    failure,
+    next_event,
+    pci_address,
+    reporter,
+)
 from queue_faults import register
 from support import FAR, NEAR, Card, faults, run, wait_for
 
