@@ -44,7 +44,9 @@ impl Card {
     ) -> Result<FlowGroupId> {
         let outer = mask.outer_headers() != Default::default();
         let misc = mask.misc_parameters() != Default::default();
-        self.steering.create_group(table, indices, u8::from(outer) | u8::from(misc) << 1, mask)
+        let metadata = mask.misc_parameters_2() != ANY.misc_parameters_2();
+        let sections = u8::from(outer) | u8::from(misc) << 1 | u8::from(metadata) << 3;
+        self.steering.create_group(table, indices, sections, mask)
     }
 
     pub fn add(

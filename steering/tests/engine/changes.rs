@@ -25,7 +25,7 @@ fn tables_lead_only_to_higher_levels_of_their_own_type() {
     assert_eq!(card.steering.set_root(RX, Some(other.id)), Err(Error::NoTable));
     assert_eq!(card.steering.destroy_table(TableRef { kind: RX, ..other }), Err(Error::NoTable));
     assert_eq!(
-        card.steering.create_table(FlowTableType(4), 0, 0, Miss::Default),
+        card.steering.create_table(FlowTableType(0x7f), 0, 0, Miss::Default),
         Err(Error::TableType)
     );
     assert_eq!(card.steering.create_table(RX, 0, 23, Miss::Default), Err(Error::TableSize));

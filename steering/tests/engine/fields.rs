@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cxemu_ifc::*;
 use cxemu_net::Packet;
-use cxemu_steering::{Error, Verdict};
+use cxemu_steering::{Error, Source, Verdict, VportAddress};
 use proptest::prelude::*;
 
 use crate::card::*;
@@ -14,6 +14,12 @@ const MACS: &[u8] = &[2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2];
 const SOURCE_V6: [u8; 16] = 0x2001_0db8_0000_0000_0000_0000_0000_0002_u128.to_be_bytes();
 const DESTINATION_V6: [u8; 16] = 0x2001_0db8_0000_0000_0000_0000_0000_0001_u128.to_be_bytes();
 const SENDER: Qpn = Qpn(0xabcdef);
+const SOURCE: Source = Source {
+    queue: SENDER,
+    vhca_port: 1,
+    vport: VportAddress { eswitch: 3, number: VportNumber(5) },
+    metadata: 0x8000_0007,
+};
 /// Port 49153 to 4791; then a BTH with opcode 7 (RC WRITE middle) for QP 0x123456, and an ICRC.
 const UDP_BTH: &[u8] = &[
     0xc0, 1, 0x12, 0xb7, 0, 24, 0, 0, 7, 0, 0xff, 0xff, 0, 0x12, 0x34, 0x56, 0, 0, 0, 0, 0, 0, 0, 0,
@@ -42,7 +48,7 @@ fn has_fields(packet: &Packet, value: FteMatchParam) -> bool {
     let table = card.root(FlowTableType::NIC_TX, 0, None);
     let rule = count(card.counter());
     card.rule(table, 0, (bit_mask(declared_bits()), value), &rule);
-    card.steering.steer(table.kind, packet, SENDER, &mut card.counters) == Verdict::Allow
+    card.steering.steer(table.kind, packet, SOURCE, &mut card.counters) == Verdict::Allow
 }
 
 fn ipv4(protocol: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
@@ -80,6 +86,9 @@ fn frames() -> [(Vec<u8>, FteMatchParam); 7] {
     let tagged = udp(v6).with_cvlan_tag(true).with_first_prio(3).with_first_vid(0x123);
     let stacked = tcp(v4).with_svlan_tag(true).with_first_cfi(true).with_first_vid(7);
     let plain = FteMatchSetMisc::default().with_source_sqn(SENDER).with_source_vhca_port(1);
+    let plain = plain.with_source_eswitch_owner_vhca_id(3).with_source_port(VportNumber(5));
+    let marked =
+        ANY.with_misc_parameters_2(ANY.misc_parameters_2().with_metadata_reg_c_0(0x8000_0007));
     let bth = plain.with_bth_opcode(7).with_bth_dst_qp(Qpn(0x123456));
     let label = |misc: FteMatchSetMisc| misc.with_outer_ipv6_flow_label(0x98765);
     let hop_by_hop = [&[6, 0, 1, 4, 0, 0, 0, 0], TCP].concat();
@@ -92,7 +101,9 @@ fn frames() -> [(Vec<u8>, FteMatchParam); 7] {
         (frame(&[], &ipv4(6, 0, &TCP[..8])), v4.with_ip_protocol(6), plain),
         (frame(&[], &[0x08, 0x06]), macs.with_ethertype(0x0806), plain),
     ]
-    .map(|(bytes, outer, misc)| (bytes, ANY.with_outer_headers(outer).with_misc_parameters(misc)))
+    .map(|(bytes, outer, misc)| {
+        (bytes, marked.with_outer_headers(outer).with_misc_parameters(misc))
+    })
 }
 
 #[test]

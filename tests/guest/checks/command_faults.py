@@ -10,7 +10,8 @@ from faulting import LATEST, FaultTest, call, failure
 from pyverbs.device import Context
 from pyverbs.pyverbs_error import PyverbsRDMAError
 from pyverbs.xrcd import XRCD, XRCDInitAttr
-from support import FAR, NEAR, faults, run, run_json, wait_for
+from support import FAR, NEAR, Card, faults, run, run_json, wait_for
+from verbs import connected
 
 STATUSES = {
     errno.EIO: [0x01, 0x04, 0x50, 0x51, 0x77],
@@ -30,8 +31,8 @@ TIMEOUT, RECOVERY = 2, 5
 SLOTS = 31
 
 
-def bind(endpoint):
-    return run(f"rdma statistic qp bind link {FAR.link} lqpn {endpoint.qp.qp_num}", check=False)
+def bind(endpoint, card=FAR):
+    return run(f"rdma statistic qp bind link {card.link} lqpn {endpoint.qp.qp_num}", check=False)
 
 
 def domains():
@@ -112,10 +113,12 @@ class Counters(FaultTest):
         self.assert_traffic_runs()
 
     def test_a_failed_rebind_on_destroy_warns_if_the_qp_has_optional_counters(self):
-        run(f"rdma statistic set link {FAR.link} optional-counters cc_rx_cnp_pkts")
-        self.addCleanup(run, f"rdma statistic unset link {FAR.link} optional-counters")
-        server, _ = self.pair()
-        self.assertEqual(bind(server), "")
+        # Linux 7.3 leaks flow rules here and trips over them as it unloads, so no other test
+        # uses this card.
+        card = Card(3)
+        run(f"rdma statistic set link {card.link} optional-counters cc_rx_cnp_pkts")
+        server, _ = self.enterContext(connected(card, card))
+        self.assertEqual(bind(server, card), "")
         with faults("cmd op=RTS2RTS_QP do=fail") as fired:
             server.qp.close()
             self.assertEqual(fired(), [1])
