@@ -39,16 +39,15 @@ def stream(verb: str, size: int) -> None:
 
 def command_latency() -> None:
     """The driver's own average for QUERY_QP, with the card idle and with it busy."""
-    size, average = 1 << 30, next(Path("/sys/kernel/debug/mlx5").glob("*/commands/QUERY_QP"))
-    average /= "average"
+    size, statistics = 1 << 30, next(Path("/sys/kernel/debug/mlx5").glob("*/commands/QUERY_QP"))
     with connected(NEAR, NEAR, size) as (_, client):
 
         def query(name: str) -> None:
-            average.write_text("0")
+            (statistics / "reset").write_text("0")
             end = time.monotonic() + 0.5
             while time.monotonic() < end:
                 client.qp.query(IBV_QP_STATE)
-            figures[f"command/{name}"] = int(average.read_text()) / 1e9
+            figures[f"command/{name}"] = int((statistics / "average").read_text()) / 1e9
 
         query("idle")
         for _ in range(32):
