@@ -45,7 +45,7 @@ pub fn active_qps(criterion: &mut Criterion) -> Result<()> {
     Ok(())
 }
 
-/// The heap that a connected QP takes, when the driver has let go of its own part.
+/// The heap that a connected QP takes, in the card and in the in-process driver together.
 pub fn bytes_per_idle_qp() -> Result<f64> {
     let (a, b) = pair(Scenario::default(), 1, Paging::Contiguous)?;
     let before = HEAP.allocated();
