@@ -27,14 +27,9 @@ const SHORTEST_ROUND: Duration = Duration::from_micros(1);
 
 enum Message {
     /// The one frequent access: nothing is allocated, and nobody waits.
-    BarWrite {
+    Write {
         function: FunctionId,
-        offset: u64,
-        data: SmallVec<[u8; 8]>,
-    },
-    /// The same for a sub-function.
-    Bar2Write {
-        parent: FunctionId,
+        space: Space,
         offset: u64,
         data: SmallVec<[u8; 8]>,
     },
@@ -168,13 +163,8 @@ impl Engine {
         let first = if deadline > now { self.wait(queue, own, deadline) } else { None };
         for message in first.into_iter().chain(queue.try_iter()).take(MESSAGES_PER_ROUND) {
             match message {
-                Message::BarWrite { function, offset, data } => {
-                    let now = self.now();
-                    self.emulator.function(function).bar_write(now, offset, &data);
-                }
-                Message::Bar2Write { parent, offset, data } => {
-                    let now = self.now();
-                    self.emulator.card(parent).bar2_write(now, parent.index(), offset, &data);
+                Message::Write { function, space, offset, data } => {
+                    self.write(function, space, offset, &data)
                 }
                 Message::Frame { back_end, mut frame, home } => {
                     self.emulator.receive(self.now(), back_end, &mut frame);
@@ -209,6 +199,16 @@ impl Engine {
             Ok(message) => Some(message),
             Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => Some(Message::Stop),
+        }
+    }
+
+    fn write(&mut self, id: FunctionId, space: Space, offset: u64, data: &[u8]) {
+        let now = self.now();
+        let (card, index) = (self.emulator.card(id), id.index());
+        match space {
+            Space::Config => card.function(index).config_write(offset, data),
+            Space::Bar0 => card.function(index).bar_write(now, offset, data),
+            Space::Bar2 => card.bar2_write(now, index, offset, data),
         }
     }
 
@@ -250,12 +250,13 @@ impl Device for RemoteFunction {
     fn write(&mut self, space: Space, offset: u64, data: &[u8]) -> Result<(), DeviceGone> {
         let (function, data) = (self.id, SmallVec::from_slice(data));
         match space {
-            Space::Bar0 => self.engine.post(Message::BarWrite { function, offset, data }),
-            Space::Bar2 => self.engine.post(Message::Bar2Write { parent: function, offset, data }),
+            Space::Bar0 | Space::Bar2 => {
+                self.engine.post(Message::Write { function, space, offset, data })
+            }
             // Not posted: once a guest has turned DMA off, it reuses the memory.
-            Space::Config => self.engine.call(move |engine| {
-                engine.emulator.function(function).config_write(offset, &data);
-            }),
+            Space::Config => {
+                self.engine.call(move |engine| engine.write(function, space, offset, &data))
+            }
         }
     }
 
