@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import mmap
+import time
 from pathlib import Path
 
 import pyverbs.enums as e
@@ -113,6 +114,8 @@ class Ethernet(FaultTest):
         run(f"ping -q -l 2000 -c 2000 -s 8000 -w 1 {FAR.address}", check=False)
         wait_for(lambda: reporter(NEAR, "tx")["recover"] > before, "the recovery")
         wait_for(pings, "an answer")
+        # Devlink recovers from no error in the driver's burst and grace periods, of 0.5 s each.
+        time.sleep(1)
 
     def test_an_error_completion_resets_the_queue(self):
         self.assert_recovers("do=fail")
