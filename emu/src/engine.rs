@@ -22,6 +22,8 @@ const MESSAGES_PER_ROUND: usize = 64;
 /// completion within this time, and a sleep this short would overshoot.
 const SPIN: Duration = Duration::from_micros(50);
 
+/// For so much of that time it keeps its core: a guest CPU that polls would not give it back soon.
+const UNYIELDING: Duration = Duration::from_micros(20);
 /// The least that the clock may advance in a round, so that endless work does not stop it.
 const SHORTEST_ROUND: Duration = Duration::from_micros(1);
 
@@ -182,7 +184,7 @@ impl Engine {
         if self.now() >= deadline {
             return None;
         }
-        let spin_until = deadline.min(self.now() + SPIN);
+        let (spin_until, yield_from) = (deadline.min(self.now() + SPIN), self.now() + UNYIELDING);
         while self.now() < spin_until {
             if let Ok(message) = queue.try_recv() {
                 return Some(message);
@@ -191,7 +193,9 @@ impl Engine {
                 return None;
             }
             // The socket thread that brings the message may need this core.
-            thread::yield_now();
+            if self.now() >= yield_from {
+                thread::yield_now();
+            }
         }
         self.emulator.flush_files();
         self.report_failures(own);

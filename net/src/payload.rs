@@ -1,8 +1,6 @@
 //! A packet's bytes by reference, so that they are copied once, from guest to guest.
 
-use std::sync::atomic::{Ordering, fence};
-
-use cxemu_pcie::{Caching, DmaAddress, DmaError, GuestMemory, LAST_WORD};
+use cxemu_pcie::{Caching, DmaAddress, DmaError, GuestMemory};
 
 /// Contiguous bytes of guest memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +57,7 @@ impl Payload<'_> {
     }
 
     /// Visits each span with its offset in the payload.
-    #[inline]
+    #[inline(always)]
     fn each_span(
         spans: &[Span],
         mut skip: usize,
@@ -88,12 +86,7 @@ impl Payload<'_> {
         caching: Caching,
     ) -> Result<(), DmaError> {
         match *self {
-            Self::Bytes(bytes) => {
-                let (body, last) = bytes.split_at(bytes.len().saturating_sub(LAST_WORD));
-                target.write(to, body)?;
-                fence(Ordering::Release);
-                target.write(to + body.len() as u64, last)
-            }
+            Self::Bytes(bytes) => target.deliver(to, bytes),
             Self::Guest { memory, spans, skip, len } => {
                 Self::each_span(spans, skip, len, |done, span| {
                     target.copy_from(to + done as u64, memory, span.address, span.len, caching)

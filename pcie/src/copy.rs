@@ -22,10 +22,10 @@ impl Caching {
 }
 
 /// Programs poll the end of a buffer, so this many bytes of a copy land after all the others.
-pub const LAST_WORD: usize = 8;
+pub(crate) const LAST_WORD: usize = 8;
 
 /// Copies as many bytes as both slices have.
-#[inline]
+#[inline(always)]
 pub(crate) fn copy(source: VolatileSlice<'_>, target: VolatileSlice<'_>, caching: Caching) {
     let body = source.len().min(target.len()).saturating_sub(LAST_WORD);
     let (Ok((source, last)), Ok(end)) = (source.split_at(body), target.offset(body)) else {

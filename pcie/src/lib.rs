@@ -10,7 +10,7 @@ mod server;
 mod socket;
 
 pub use config::{CONFIG_SIZE, ConfigSpace, FunctionLevelReset, Identity, LinkSpeed};
-pub use copy::{Caching, LAST_WORD};
+pub use copy::Caching;
 pub use dma_map::MapError;
 pub use interrupts::Interrupts;
 pub use memory::{Direction, DmaAddress, DmaError, GuestMemory};

@@ -2,13 +2,13 @@
 
 use std::ops::Add;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering, fence};
 
 use vm_memory::mmap::MmapRegionError;
 use vm_memory::{MmapRegion, VolatileMemory, VolatileSlice};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::copy::{Caching, copy};
+use crate::copy::{Caching, LAST_WORD, copy};
 
 /// An address on the bus: a guest-physical address, or an I/O virtual one behind an IOMMU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,14 +44,30 @@ struct Region {
     mapping: Arc<MmapRegion>,
 }
 
+impl Region {
+    /// As much of the `len` bytes at `address` as the region holds, if it holds the first.
+    #[inline(always)]
+    fn piece(&self, at: DmaAddress, len: usize, direction: Direction) -> Option<VolatileSlice<'_>> {
+        let offset = usize::try_from(at.0.wrapping_sub(self.start)).ok()?;
+        let left = self.mapping.size().checked_sub(offset).filter(|left| *left > 0)?;
+        let allowed = self.writable || direction == Direction::Read;
+        self.mapping.get_slice(offset, len.min(left)).ok().filter(|_| allowed)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Map {
+    /// Sorted by address; no two overlap.
+    regions: Vec<Region>,
+    /// The one in which most accesses fall.
+    largest: Option<Region>,
+    /// One more than the address of the last access that found no memory, or zero.
+    stray: AtomicU64,
+}
+
 /// A snapshot of the guest's DMA map. Clones are cheap and keep the mappings alive.
 #[derive(Clone, Debug, Default)]
-pub struct GuestMemory {
-    /// Sorted by address; no two overlap.
-    regions: Arc<[Region]>,
-    /// One more than the address of the last access that found no memory, or zero.
-    stray: Arc<AtomicU64>,
-}
+pub struct GuestMemory(Arc<Map>);
 
 impl GuestMemory {
     /// `size` bytes of fresh memory at `start`, for a driver in this process.
@@ -63,69 +79,86 @@ impl GuestMemory {
     #[must_use]
     pub fn with_mapping(&self, start: DmaAddress, mapping: MmapRegion, writable: bool) -> Self {
         let size = mapping.size() as u64;
-        let mut regions = self.without(start, size).regions.to_vec();
+        let mut regions = self.apart_from(start, size);
         let place = regions.partition_point(|region| region.start < start.0);
         regions.insert(place, Region { start: start.0, size, writable, mapping: mapping.into() });
-        Self { regions: regions.into(), stray: Arc::default() }
+        Self::of(regions)
     }
 
     /// This map without the mappings that overlap `size` bytes at `start`.
     #[must_use]
     pub fn without(&self, start: DmaAddress, size: u64) -> Self {
+        Self::of(self.apart_from(start, size))
+    }
+
+    fn of(regions: Vec<Region>) -> Self {
+        let largest = regions.iter().max_by_key(|region| region.size).cloned();
+        Self(Arc::new(Map { regions, largest, stray: AtomicU64::default() }))
+    }
+
+    fn apart_from(&self, start: DmaAddress, size: u64) -> Vec<Region> {
         let apart = |region: &&Region| {
             region.start >= start.0.saturating_add(size)
                 || region.start.saturating_add(region.size) <= start.0
         };
-        Self {
-            regions: self.regions.iter().filter(apart).cloned().collect(),
-            stray: Arc::default(),
-        }
+        self.0.regions.iter().filter(apart).cloned().collect()
     }
 
     /// Whether nothing is mapped.
     pub fn is_empty(&self) -> bool {
-        self.regions.is_empty()
+        self.0.regions.is_empty()
+    }
+
+    /// Becomes a clone of `other`, at no cost if it is one already.
+    #[inline]
+    pub fn follow(&mut self, other: &Self) {
+        if !Arc::ptr_eq(&self.0, &other.0) {
+            *self = other.clone();
+        }
     }
 
     /// As much of the `len` bytes at `address` as one mapping holds.
-    #[inline]
+    #[inline(always)]
     fn piece(
         &self,
         address: DmaAddress,
         len: usize,
         direction: Direction,
     ) -> Result<VolatileSlice<'_>, DmaError> {
-        let after = self.regions.partition_point(|region| region.start <= address.0);
-        let found = self.regions.get(after.wrapping_sub(1)).and_then(|region| {
-            let offset = address.0 - region.start;
-            if offset >= region.size || (direction == Direction::Write && !region.writable) {
-                return None;
-            }
-            let len = len.min((region.size - offset) as usize);
-            region.mapping.get_slice(offset as usize, len).ok()
-        });
-        found.ok_or_else(|| self.miss(address))
+        match self.0.largest.as_ref().and_then(|region| region.piece(address, len, direction)) {
+            Some(piece) => Ok(piece),
+            None => self.search(address, len, direction),
+        }
     }
 
-    #[cold]
-    fn miss(&self, address: DmaAddress) -> DmaError {
-        // With nothing mapped the guest is gone, and no address is its driver's mistake.
-        if !self.is_empty() {
-            self.stray.store(address.0.saturating_add(1), Ordering::Relaxed);
-        }
-        DmaError(address)
+    #[inline(never)]
+    fn search(
+        &self,
+        address: DmaAddress,
+        len: usize,
+        direction: Direction,
+    ) -> Result<VolatileSlice<'_>, DmaError> {
+        let after = self.0.regions.partition_point(|region| region.start <= address.0);
+        let region = self.0.regions.get(after.wrapping_sub(1));
+        region.and_then(|region| region.piece(address, len, direction)).ok_or_else(|| {
+            // With nothing mapped the guest is gone, and no address is its driver's mistake.
+            if !self.is_empty() {
+                self.0.stray.store(address.0.saturating_add(1), Ordering::Relaxed);
+            }
+            DmaError(address)
+        })
     }
 
     /// The last address since the previous call at which an access found no memory.
     #[inline]
     pub fn take_stray_access(&self) -> Option<DmaAddress> {
-        let address = self.stray.load(Ordering::Relaxed).checked_sub(1)?;
-        self.stray.store(0, Ordering::Relaxed);
+        let address = self.0.stray.load(Ordering::Relaxed).checked_sub(1)?;
+        self.0.stray.store(0, Ordering::Relaxed);
         Some(DmaAddress(address))
     }
 
     /// Visits each mapped piece of a range, with the piece's offset in the range.
-    #[inline]
+    #[inline(always)]
     fn pieces(
         &self,
         address: DmaAddress,
@@ -136,6 +169,10 @@ impl GuestMemory {
         let mut done = 0;
         while done < len {
             let piece = self.piece(address + done as u64, len - done, direction)?;
+            // Said apart, so that the compiler knows the size of a structure's copy.
+            if done == 0 && piece.len() == len {
+                return visit(0, piece.subslice(0, len).map_err(|_| DmaError(address))?);
+            }
             visit(done, piece)?;
             done += piece.len();
         }
@@ -143,31 +180,40 @@ impl GuestMemory {
     }
 
     /// Checks that an access would succeed.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, at: DmaAddress, len: usize, direction: Direction) -> Result<(), DmaError> {
         self.pieces(at, len, direction, |_, _| Ok(()))
     }
 
     /// Fills `bytes` from the guest.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, address: DmaAddress, bytes: &mut [u8]) -> Result<(), DmaError> {
         self.pieces(address, bytes.len(), Direction::Read, |done, piece| {
-            piece.copy_to(&mut bytes[done..]);
+            piece.copy_to(bytes.get_mut(done..).unwrap_or_default());
             Ok(())
         })
     }
 
     /// Writes `bytes` to the guest.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, address: DmaAddress, bytes: &[u8]) -> Result<(), DmaError> {
         self.pieces(address, bytes.len(), Direction::Write, |done, piece| {
-            piece.copy_from(&bytes[done..]);
+            piece.copy_from(bytes.get(done..).unwrap_or_default());
             Ok(())
         })
     }
 
-    /// Reads one structure.
+    /// Writes a packet's bytes to the guest, the last ones last.
     #[inline]
+    pub fn deliver(&self, address: DmaAddress, bytes: &[u8]) -> Result<(), DmaError> {
+        let (body, last) = bytes.split_at(bytes.len().saturating_sub(LAST_WORD));
+        self.write(address, body)?;
+        fence(Ordering::Release);
+        self.write(address + body.len() as u64, last)
+    }
+
+    /// Reads one structure.
+    #[inline(always)]
     pub fn read_value<T: FromBytes + IntoBytes>(&self, at: DmaAddress) -> Result<T, DmaError> {
         let mut value = T::new_zeroed();
         self.read(at, value.as_mut_bytes())?;
@@ -175,7 +221,7 @@ impl GuestMemory {
     }
 
     /// Writes an entry whose last byte hands it to the guest, and that byte last.
-    #[inline]
+    #[inline(always)]
     pub fn publish<T: IntoBytes + Immutable>(
         &self,
         address: DmaAddress,
@@ -191,7 +237,7 @@ impl GuestMemory {
     }
 
     /// Reads an aligned big-endian word, before anything that the word announces.
-    #[inline]
+    #[inline(always)]
     pub fn load_be32(&self, address: DmaAddress) -> Result<u32, DmaError> {
         let piece = self.piece(address, 4, Direction::Read)?;
         let word: &AtomicU32 = piece.get_atomic_ref(0).map_err(|_| DmaError(address))?;
@@ -210,7 +256,7 @@ impl GuestMemory {
     }
 
     /// Copies `len` bytes from `source`'s guest to this one, with no buffer in between.
-    #[inline]
+    #[inline(always)]
     pub fn copy_from(
         &self,
         to: DmaAddress,

@@ -27,7 +27,7 @@ struct Run {
 
 impl Run {
     /// Whether one more packet, whose payload starts at span `first`, can join.
-    #[inline]
+    #[inline(always)]
     fn admits(&self, header: &RoceHeader, first: usize, len: usize) -> bool {
         let own = &self.header;
         self.count as usize == self.particulars.len().max(1)
@@ -116,7 +116,7 @@ impl Burst {
     }
 
     pub(crate) fn start(&mut self, memory: &GuestMemory, paused: Paused) {
-        self.memory = memory.clone();
+        self.memory.follow(memory);
         self.entries.clear();
         self.spans.clear();
         self.particulars.clear();
@@ -142,7 +142,7 @@ impl Burst {
     }
 
     /// Whether `priority` may be sent. If not, the queue that asks waits for the pause to end.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admits(&mut self, priority: u8) -> bool {
         let paused = self.paused.stops(self.affinity, priority);
         self.blocked |= paused;
@@ -160,7 +160,7 @@ impl Burst {
     }
 
     /// Adds `count` packets that share the `bytes` of `segments`, and returns their size.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_train(
         &mut self,
         path: &DataPath,

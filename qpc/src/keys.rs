@@ -76,7 +76,7 @@ impl Mkey {
     }
 
     /// Visits `len` bytes at `offset` through the page list, joining pages that are adjacent.
-    #[inline]
+    #[inline(always)]
     fn walk_pages(
         &self,
         offset: u64,
@@ -177,7 +177,7 @@ impl Keys {
     }
 
     /// The context of a key that `user` may name, whatever it permits.
-    #[inline]
+    #[inline(always)]
     fn find(&self, user: Use, key: MemoryKey) -> Result<&Mkey, KeyError> {
         let usable = |found: &&Mkey| {
             let context = &found.context;
@@ -189,7 +189,7 @@ impl Keys {
     }
 
     /// Checks an access against one key, and returns the key and the offset in its region.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(
         &self,
         user: Use,
@@ -212,7 +212,7 @@ impl Keys {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn resolve_within(
         &self,
         depth: u8,
@@ -232,6 +232,7 @@ impl Keys {
         }
     }
 
+    #[inline(never)]
     fn walk_klms(
         &self,
         depth: u8,
@@ -276,7 +277,7 @@ impl Keys {
 
 impl DataPath {
     /// Visits the guest memory behind `len` bytes at `address` of a key.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resolve(
         &self,
         user: Use,

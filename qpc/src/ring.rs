@@ -67,7 +67,7 @@ impl Ring {
     }
 
     /// The contiguous memory that starts `offset` bytes into entry `index`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn span(&self, index: u32, offset: usize) -> Span {
         let Buffer { pages, log_page, start } = &self.buffer;
         let size = 1u64 << (self.log_entries + self.log_stride);
@@ -80,7 +80,7 @@ impl Ring {
     }
 
     /// The pieces of `len` bytes that start `offset` bytes into entry `index`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn spans(
         &self,
         index: u32,
@@ -99,7 +99,7 @@ impl Ring {
     }
 
     /// Fills `bytes` from `offset` bytes into entry `index`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(
         &self,
         memory: &GuestMemory,
@@ -107,6 +107,10 @@ impl Ring {
         offset: usize,
         mut bytes: &mut [u8],
     ) -> Result<(), DmaError> {
+        let first = self.span(index, offset);
+        if first.len >= bytes.len() {
+            return memory.read(first.address, bytes);
+        }
         for span in self.spans(index, offset, bytes.len()) {
             memory.read(span.address, bytes.split_off_mut(..span.len).unwrap_or_default())?;
         }

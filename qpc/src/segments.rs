@@ -32,13 +32,13 @@ impl Segments {
         segments
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, segment: Segment) {
         self.len += segment.len;
         self.list.push(segment);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_buffer(&mut self, buffer: DataSegment) {
         let (key, len) = (Some(buffer.lkey()), buffer.length() as usize);
         self.push(Segment { key, address: buffer.addr(), len });
@@ -61,7 +61,7 @@ impl Segments {
     }
 
     /// Visits the guest memory behind `len` bytes at `offset` in the list.
-    #[inline]
+    #[inline(always)]
     pub fn walk(
         &self,
         path: &DataPath,

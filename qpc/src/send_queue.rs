@@ -44,7 +44,7 @@ impl SendQueue {
     }
 
     /// Reads the next posted WQE into `bytes`, once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fetch<'a>(
         &'a mut self,
         DataPath { memory, sites, .. }: &DataPath,
@@ -72,6 +72,7 @@ impl SendQueue {
         let rest = rest.get_mut(..size.saturating_sub(WQEBB_SIZE));
         let addressed = control.index() == index && control.qpn() == qpn;
         let len = match rest.filter(|_| addressed && size <= blocks * WQEBB_SIZE) {
+            Some([]) => size,
             Some(rest) => self.ring.read(memory, index.into(), WQEBB_SIZE, rest).map(|()| size)?,
             None => 0,
         };
@@ -96,7 +97,7 @@ impl WqeReader<'_> {
     }
 
     /// Takes the next segment.
-    #[inline]
+    #[inline(always)]
     pub fn segment<T: Layout>(&mut self) -> Result<T, Failure> {
         let (segment, _) =
             T::read_from_prefix(self.rest()?).map_err(|_| Failure::MALFORMED_SEND)?;
@@ -118,7 +119,7 @@ impl WqeReader<'_> {
     }
 
     /// Takes the rest of the WQE as buffers and inline data.
-    #[inline]
+    #[inline(always)]
     pub fn data(&mut self, data: &mut Segments) -> Result<(), Failure> {
         while !self.rest()?.is_empty() {
             let segment: DataSegment = self.segment()?;

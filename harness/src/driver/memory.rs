@@ -141,7 +141,7 @@ impl Buffer {
     }
 
     /// Stores `bytes` at `offset`.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         self.pieces(offset, bytes.len(), |at, part| {
             self.guest.write(at, &bytes[part]).expect(MAPPED)
@@ -198,7 +198,7 @@ impl Buffer {
     }
 
     /// Visits the part of an access that lies in each page.
-    #[inline]
+    #[inline(always)]
     fn pieces(&self, offset: usize, len: usize, mut visit: impl FnMut(DmaAddress, Range<usize>)) {
         self.check(offset, len);
         let mut done = 0;

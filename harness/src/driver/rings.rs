@@ -89,7 +89,7 @@ pub(super) struct QpRings {
 
 impl QpRings {
     /// Copies a WQE into the send queue, and returns what the doorbell takes.
-    #[inline]
+    #[inline(always)]
     pub fn push_send(&mut self, qpn: Qpn, id: u64, wqe: &mut Wqe) -> Result<[u8; 8]> {
         let ring = &mut self.send;
         let bytes = wqe.address(qpn, ring.posted);

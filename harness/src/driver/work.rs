@@ -185,7 +185,7 @@ impl<'a> Work<'a> {
     }
 
     /// Writes the WQE, but for the QP and the place in its ring.
-    #[inline]
+    #[inline(always)]
     pub(super) fn encode(&self, service: ServiceType, wqe: &mut Wqe) -> Result<()> {
         wqe.len = ControlSegment::SIZE;
         if service == ServiceType::XRC && self.control.opcode() != WqeOpcode::NOP {
@@ -238,7 +238,7 @@ impl Wqe {
         Self { bytes: [0; MAX_WQE], len: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
         let Some(room) = self.bytes.get_mut(self.len..self.len + bytes.len()) else {
             return Err(Error::Invalid("a WQE holds at most 63 segments"));
@@ -255,7 +255,7 @@ impl Wqe {
     }
 
     /// Gives the WQE its QP and place, and returns its bytes.
-    #[inline]
+    #[inline(always)]
     pub fn address(&mut self, qpn: Qpn, index: u16) -> &[u8] {
         let control = ControlSegment::from_prefix(&self.bytes).with_qpn(qpn).with_index(index);
         self.bytes[..ControlSegment::SIZE].copy_from_slice(&control.0);

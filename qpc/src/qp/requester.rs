@@ -248,7 +248,7 @@ impl Qp {
     }
 
     /// The headers of the packet of `wqe` that is to be sent next.
-    #[inline]
+    #[inline(always)]
     fn request_header(&self, wqe: &Wqe) -> Option<RoceHeader> {
         let psn = self.requester.next;
         let index = psn.since(wqe.psn);

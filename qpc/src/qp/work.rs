@@ -54,21 +54,21 @@ pub(super) struct Wqe {
 
 impl Wqe {
     /// A WQE that asks for nothing yet, and would start at `psn`.
-    #[inline]
+    #[inline(always)]
     pub fn new(control: ControlSegment, psn: Psn) -> Self {
         let data = Segments::default();
         Self { control, work: Work::Done, xrc_srq: Srqn(0), data, psn, packets: 0 }
     }
 
     /// Reads the rest, for a QP with `context`. It works in place, since a WQE is slow to move.
-    #[inline]
+    #[inline(always)]
     pub fn parse(&mut self, mut reader: WqeReader<'_>, context: &Qpc) {
         if let Err(failure) = self.parse_work(&mut reader, context) {
             self.work = Work::Failed(failure);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_work(&mut self, reader: &mut WqeReader<'_>, context: &Qpc) -> Result<(), Failure> {
         use {ServiceType as St, WqeOpcode as Op};
         reader.rest()?;
