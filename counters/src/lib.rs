@@ -3,6 +3,22 @@
 //! The data path records each event once. Everything that a user reads is derived from that record,
 //! as [`table`] declares.
 
+// What a guest or a frame holds must never cause a panic or lose bits unnoticed.
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::unwrap_used,
+        clippy::expect_used,
+        clippy::panic,
+        clippy::unreachable,
+        clippy::indexing_slicing,
+        clippy::string_slice,
+        clippy::cast_possible_truncation,
+        clippy::cast_possible_wrap,
+        clippy::cast_sign_loss
+    )
+)]
+
 mod flows;
 mod names;
 mod replies;
@@ -61,6 +77,7 @@ impl Default for Counters {
     }
 }
 
+#[expect(clippy::indexing_slicing, reason = "the array has a place for each variant")]
 impl Counters {
     /// Counters at zero, with room for `set_limit` Q counter sets (255 at most).
     pub fn new(set_limit: usize) -> Self {

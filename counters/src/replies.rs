@@ -1,5 +1,7 @@
 //! The replies of commands and registers that carry counters, filled from the table.
 
+#![expect(clippy::indexing_slicing, reason = "there is an adjustment for each entry of the table")]
+
 use crate::table::{Entry, Source, entries};
 use crate::{Counters, QCounter, SetRef};
 use cxemu_ifc::{self as ifc, Description, Layout, PortCounterGroup as Group, Value};

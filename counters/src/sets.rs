@@ -1,5 +1,11 @@
 //! Q counter sets: the 32-bit counters that a QP or a receive queue counts into.
 
+#![expect(
+    clippy::indexing_slicing,
+    reason = "there is a slot for each `u8`, and a value for each counter"
+)]
+
+use az::WrappingAs;
 use cxemu_ifc::CounterSetId;
 use strum::EnumCount;
 
@@ -239,7 +245,7 @@ impl QCounterSets {
     /// A counter summed over every set, freed RDMA sets included. It wraps as each of them does.
     pub(crate) fn aggregate(&self, counter: QCounter) -> u32 {
         let values = self.iter().map(|(set, _)| self.value(set, counter));
-        values.fold(self.history[counter as usize] as u32, u32::wrapping_add)
+        values.fold(self.history[counter as usize].wrapping_as::<u32>(), u32::wrapping_add)
     }
 
     /// The set that queues of a role count into unless they are bound to another.

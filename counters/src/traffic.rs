@@ -1,5 +1,10 @@
 //! Frames and bytes through the port and the vport.
 
+#![expect(
+    clippy::indexing_slicing,
+    reason = "the indices are variants, bins, and priorities modulo their number"
+)]
+
 use std::time::Duration;
 
 /// The number of IEEE 802.1p priorities.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use az::SaturatingAs;
 use cxemu_net::wire::Encoder;
 use cxemu_net::{Packet, PortId, Time};
 use pcap_file::DataLink;
@@ -91,7 +92,7 @@ impl Output {
         direction: Direction,
         packet: &Packet,
     ) -> Result<(), PcapNgWriteError> {
-        let [sent, received] = &mut self.encoders[port.0];
+        let Some([sent, received]) = self.encoders.get_mut(port.0) else { return Ok(()) };
         let (encoder, flags) = match direction {
             Direction::Tx => (sent, OUTBOUND),
             Direction::Rx => (received, INBOUND),
@@ -101,9 +102,9 @@ impl Output {
         let _ = encoder.encode(packet, |frame| {
             if written.is_ok() {
                 let block = EnhancedPacketBlock {
-                    interface_id: port.0 as u32,
+                    interface_id: port.0.saturating_as::<u32>(),
                     timestamp: now - Time(0),
-                    original_len: frame.len() as u32,
+                    original_len: frame.len().saturating_as::<u32>(),
                     data: frame.into(),
                     options: vec![EnhancedPacketOption::Flags(flags)],
                 };

@@ -144,6 +144,10 @@ impl Emulator {
         self.functions().fold(false, |found, id| self.function(id).poll_records(now) | found)
     }
 
+    #[expect(
+        clippy::indexing_slicing,
+        reason = "the scenario fixes the cards, functions and ports"
+    )]
     fn take_notices(&mut self, now: Time, id: FunctionId, place: usize) {
         let Stations { cards, faults, .. } = &mut self.network.stations;
         let (function, Oversight { trace, findings, .. }) = (id.select(cards), &mut self.oversight);
@@ -237,6 +241,10 @@ impl Emulator {
 
     /// Gives the frames for one of the scenario's back ends to `cable`. Panics if there is none
     /// with this index.
+    #[expect(
+        clippy::indexing_slicing,
+        reason = "the scenario fixes the cards, functions and ports"
+    )]
     pub fn plug(&mut self, back_end: usize, cable: Box<dyn Cable>) {
         self.network.stations.outlets[back_end].cable = Some(cable);
     }

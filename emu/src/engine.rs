@@ -216,6 +216,10 @@ impl Engine {
         }
     }
 
+    #[expect(
+        clippy::indexing_slicing,
+        reason = "the scenario fixes the cards, functions and ports"
+    )]
     fn interrupts(&mut self, id: FunctionId) -> &mut Interrupts {
         &mut self.interrupts[usize::from(id.card_index())][usize::from(id.index())]
     }

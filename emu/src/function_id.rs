@@ -40,6 +40,10 @@ impl FunctionId {
     }
 
     #[inline]
+    #[expect(
+        clippy::indexing_slicing,
+        reason = "the scenario fixes the cards, functions and ports"
+    )]
     pub(crate) fn select_card(self, cards: &mut [Card]) -> &mut Card {
         &mut cards[usize::from(self.card)]
     }

@@ -1,5 +1,8 @@
 //! The one path of every packet: sender, fault rules, switch or loopback, fault rules, receiver.
 
+#![expect(clippy::indexing_slicing, reason = "the scenario fixes the cards, functions and ports")]
+
+use az::SaturatingAs;
 use cxemu_fw::{Burst, Card, Crossing, Exit, Function, LinksReady, Origin};
 use cxemu_ifc::Qpn;
 use cxemu_net::{OwnedPacket, Packet, PortId, Switch, Time, ecn, wire};
@@ -73,7 +76,8 @@ impl Stations {
         faults: Faults,
         capture: Capture,
     ) -> Self {
-        let cabled: Vec<_> = FunctionId::all(cards.len() as u8, ports_per_card).collect();
+        let cabled: Vec<_> =
+            FunctionId::all(cards.len().saturating_as::<u8>(), ports_per_card).collect();
         Self {
             malformed: vec![0; cabled.len()],
             cabled,
@@ -293,7 +297,7 @@ impl Network {
     pub fn transmit(&mut self, now: Time, card: u8) {
         let place = usize::from(card);
         let (first, count) = (self.first_turns[place], self.stations.cards[place].functions.len());
-        for index in (first..count as u8).chain(0..first) {
+        for index in (first..count.saturating_as::<u8>()).chain(0..first) {
             if self.turn_at(now, FunctionId::new(card, index)) <= now {
                 self.take_turn(now, FunctionId::new(card, index));
                 self.first_turns[place] = index + 1;

@@ -1,5 +1,6 @@
 //! A card made smaller than a real one: lower capabilities, and fewer objects.
 
+use az::SaturatingAs;
 use cxemu_fw::{CAPABILITY_BLOCKS, CommandError, Function, describe_register};
 use cxemu_ifc::{CapabilityType, CommandHeader, Layout, Opcode, RegisterId, ReplyHeader};
 
@@ -58,7 +59,8 @@ impl Restrictions {
         ceiling.check(field.max())?;
         let counted = ceiling.name.strip_prefix("log_max_");
         if let Some(kind) = roles::kinds().into_iter().find(|kind| Some(*kind) == counted) {
-            self.counts.push((kind, 1_u64.checked_shl(value as u32).unwrap_or(u64::MAX)));
+            self.counts
+                .push((kind, 1_u64.checked_shl(value.saturating_as::<u32>()).unwrap_or(u64::MAX)));
         }
         self.ceilings.push(ceiling);
         Ok(())

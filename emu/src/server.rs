@@ -62,9 +62,11 @@ impl Server {
         let thread = Some(thread);
         let mut server =
             Self { functions: Vec::new(), sockets: Vec::new(), engine, thread, failures, seed };
-        let (roster, places) = (scenario.roster(), scenario.roster().places().collect::<Vec<_>>());
-        for (socket, id) in functions.into_iter().zip(ids) {
-            let identity = cxemu_fw::identity(roster, places[usize::from(id.index())]);
+        let roster = scenario.roster();
+        let places =
+            (0..scenario.cards).flat_map(|_| roster.places().take(roster.pci_functions().into()));
+        for ((socket, id), place) in functions.into_iter().zip(ids).zip(places) {
+            let identity = cxemu_fw::identity(roster, place);
             let device = RemoteFunction { engine: server.engine.clone(), id };
             let function = FunctionServer::start(socket, &identity, device);
             server.functions.push(function.map_err(Error::Thread)?);

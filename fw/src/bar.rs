@@ -1,5 +1,6 @@
 //! BAR0: the init segment, and the doorbells of the UAR pages.
 
+use az::WrappingAs;
 use cxemu_ifc::{ControlSegment, CqDoorbell, InitSegment, Layout, UAR_SIZE, UarPage, uar};
 use cxemu_net::Time;
 
@@ -37,14 +38,14 @@ impl Function {
         segment.set_fw_subminor(subminor);
         segment.set_command_interface(COMMAND_INTERFACE);
         segment.set_cmdq_addr_h((queue.unwrap_or_default().0 >> 32) as u32);
-        segment.set_cmdq_page((queue.unwrap_or_default().0 >> 12) as u32);
+        segment.set_cmdq_page((queue.unwrap_or_default().0 >> 12).wrapping_as::<u32>());
         segment.set_interface_state(if queue.is_some() { FULL_DRIVER } else { DISABLED });
         segment.set_log_cmdq_size(LOG_SLOTS);
         segment.set_log_cmdq_stride(LOG_SLOT_SIZE);
         segment.set_embedded_cpu(self.is_embedded());
         segment.set_health(self.health.buffer().with_fw_ver(version).with_hw_id(HARDWARE_ID));
         segment.set_internal_timer_h((now.0 >> 32) as u32);
-        segment.set_internal_timer_l(now.0 as u32);
+        segment.set_internal_timer_l(now.0.wrapping_as::<u32>());
         segment.set_health_counter(self.health.counter(now));
         segment.set_busy(now < self.health.ready_at);
         segment.set_can_reset(true);
@@ -58,7 +59,7 @@ impl Function {
         match (offset, word) {
             _ if self.health.absent => {}
             (QUEUE_ADDRESS_HIGH, Some(high)) => self.commands.address_high = high,
-            (QUEUE_ADDRESS_LOW, Some(low)) if (low >> 8) as u8 & 7 == FULL_DRIVER => {
+            (QUEUE_ADDRESS_LOW, Some(low)) if low >> 8 & 7 == u32::from(FULL_DRIVER) => {
                 // A driver that starts is not the one that made the objects.
                 self.disable();
                 self.commands.start(low & !0xfff);

@@ -1,5 +1,6 @@
 //! What the card advertises. Every bit here is a promise that the model keeps.
 
+use az::SaturatingAs;
 use cxemu_ifc::{
     AtomicCaps, CapabilityType, CmdHcaCap, DebugCap, Description, ESwitchCap, FlowTableEswitchCap,
     FlowTableNicCap, Layout, PerProtocolNetworkingOffloadCaps, RoceCap,
@@ -54,7 +55,7 @@ fn general(function: &Function) -> CmdHcaCap {
         .with_device_frequency_mhz(CLOCK_KHZ / 1000)
         .with_local_ca_ack_delay(16)
         .with_log_pg_sz(12)
-        .with_uar_sz((BAR0_SIZE >> 20).ilog2() as u8)
+        .with_uar_sz((BAR0_SIZE >> 20).ilog2().saturating_as::<u8>())
         // There is no BlueFlame, but the kernel spaces its doorbells by this all the same.
         .with_log_bf_reg_size(9);
     let features = function
@@ -103,7 +104,7 @@ fn general(function: &Function) -> CmdHcaCap {
         .with_debug(true)
         .with_log_max_flow_counter_bulk(LOG_FLOW_COUNTER_BULK)
         // This is a mask of sizes, but the kernel asks for all of it at once, so it has one bit.
-        .with_flow_counter_bulk_alloc((512 / FLOW_COUNTER_BULK_UNIT) as u8);
+        .with_flow_counter_bulk_alloc((512 / FLOW_COUNTER_BULK_UNIT).saturating_as::<u8>());
     let sizes = counters
         .with_log_max_qp(limits::LOG_QPS)
         .with_log_max_qp_sz(limits::LOG_QUEUE_ENTRIES)

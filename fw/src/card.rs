@@ -1,5 +1,10 @@
 //! A card: its functions, and the ways of packets between them and its ports.
 
+#![expect(
+    clippy::indexing_slicing,
+    reason = "functions and ports are numbered by the roster, never by the guest"
+)]
+
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 

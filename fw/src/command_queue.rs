@@ -105,12 +105,13 @@ fn read_input(memory: &GuestMemory, slot: &CommandSlot) -> Result<Vec<u8>, Deliv
     if !LENGTHS.contains(&(slot.outlen() as usize)) {
         return Err(DeliveryStatus::BAD_OUTPUT_LENGTH);
     }
-    let mut input = slot.input()[..len.min(INLINE)].to_vec();
-    walk_chain(memory, slot.in_ptr(), len, |_, mailbox, bytes| {
-        input.extend_from_slice(&mailbox.data()[..bytes.len()]);
+    let mut input = slot.input().to_vec();
+    walk_chain(memory, slot.in_ptr(), len, |_, mailbox, _| {
+        input.extend(mailbox.data());
         Ok(())
     })
     .map_err(|_| DeliveryStatus::BAD_INPUT_POINTER)?;
+    input.truncate(len);
     Ok(input)
 }
 
@@ -169,7 +170,7 @@ impl Function {
         output.resize(command.output_len, 0);
         let (memory, slot) = (&self.path.memory, command.slot);
         let written = walk_chain(memory, slot.out_ptr(), output.len(), |address, _, bytes| {
-            memory.write(address, &output[bytes])
+            memory.write(address, output.get(bytes).unwrap_or_default())
         });
         let status = written.map_or(DeliveryStatus::BAD_OUTPUT_POINTER, |()| DeliveryStatus::OK);
         output.resize(INLINE, 0);

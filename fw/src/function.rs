@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use az::SaturatingAs;
 use cxemu_counters::Counters;
 use cxemu_ifc::{Eqe, Eqn, EventType, Tdn, UAR_SIZE, UarPage, Xrcdn};
 use cxemu_net::{Mac, Packet, Port, Time};
@@ -70,7 +71,7 @@ impl Default for Session {
             phase: Phase::Disabled,
             choices: Choices::default(),
             pages: BTreeSet::new(),
-            uars: Table::new(FIRST_UAR..(BAR0_SIZE / UAR_SIZE) as u32),
+            uars: Table::new(FIRST_UAR..(BAR0_SIZE / UAR_SIZE).saturating_as::<u32>()),
             xrcds: Table::new(1..1 << limits::LOG_DOMAINS),
             transport_domains: Table::new(1..1 << limits::LOG_DOMAINS),
             vport: Vport::default(),

@@ -1,5 +1,6 @@
 //! Which functions a card has, and where each sits.
 
+use az::SaturatingAs;
 use cxemu_ifc::VportNumber;
 use cxemu_steering::VportAddress;
 
@@ -127,7 +128,9 @@ impl Roster {
         match role {
             Role::Physical => Some(port),
             Role::HostPf => None,
-            Role::Vf(vf) => (vf < vfs.into()).then(|| self.ports + port * vfs + vf as u8),
+            Role::Vf(vf) => {
+                (vf < vfs.into()).then(|| self.ports + port * vfs + vf.saturating_as::<u8>())
+            }
             Role::Sf(slot) => (slot < sfs).then(|| self.pci_functions() + port * sfs + slot),
         }
     }

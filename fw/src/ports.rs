@@ -1,5 +1,10 @@
 //! How two ports work together: as one dual-port RoCE device, or in a LAG.
 
+#![expect(
+    clippy::indexing_slicing,
+    reason = "functions and ports are numbered by the roster, never by the guest"
+)]
+
 use cxemu_ifc::{CmdHcaCap, FlowTableType};
 use cxemu_net::Time;
 use cxemu_qpc::{Affinity, Holds, Paused, RocePort};

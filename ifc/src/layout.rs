@@ -1,5 +1,10 @@
 //! Big-endian bit-field structures, each declared once as both a type and a description.
 
+#![expect(
+    clippy::indexing_slicing,
+    reason = "`layouts!` asserts at compile time that each field lies in its structure"
+)]
+
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::IdSpace;
@@ -125,7 +130,7 @@ macro_rules! narrow_values {
             #[inline(always)]
             fn read(bytes: &[u8], offset: usize, width: usize) -> Self {
                 // `layouts!` asserts that the field fits the type.
-                u64::read(bytes, offset, width) as $int
+                az::wrapping_cast(u64::read(bytes, offset, width))
             }
 
             #[inline(always)]

@@ -1,6 +1,7 @@
 //! Finding the IP and transport headers in a frame's bytes.
 
 use std::ops::Range;
+use std::slice::SliceIndex;
 
 use etherparse::{IpNumber, LaxIpSlice, TcpHeaderSlice, UdpHeader};
 
@@ -95,7 +96,7 @@ impl Headers {
 
     /// What the checksum of an IPv4 header covers.
     pub fn ipv4_header(&self, frame: &[u8]) -> Range<usize> {
-        self.ip..self.ip + 4 * usize::from(frame[self.ip] & 0xf)
+        self.ip..self.ip + 4 * usize::from(byte(frame, self.ip) & 0xf)
     }
 }
 
@@ -110,5 +111,25 @@ pub(crate) fn be16(bytes: &[u8], at: usize) -> Option<u16> {
 }
 
 pub(crate) fn set_be16(bytes: &mut [u8], at: usize, value: u16) {
-    bytes[at..at + 2].copy_from_slice(&value.to_be_bytes());
+    put(bytes, at, &value.to_be_bytes());
+}
+
+/// The byte at `at`, or zero past the end.
+#[inline]
+pub(crate) fn byte(bytes: &[u8], at: usize) -> u8 {
+    bytes.get(at).copied().unwrap_or(0)
+}
+
+/// These bytes, or none if they are not all there.
+#[inline]
+pub(crate) fn part(bytes: &[u8], range: impl SliceIndex<[u8], Output = [u8]>) -> &[u8] {
+    bytes.get(range).unwrap_or_default()
+}
+
+/// Stores `value` at `at`, if it fits.
+#[inline]
+pub(crate) fn put(bytes: &mut [u8], at: usize, value: &[u8]) {
+    if let Some(place) = bytes.get_mut(at..at + value.len()) {
+        place.copy_from_slice(value);
+    }
 }

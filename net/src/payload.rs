@@ -103,7 +103,8 @@ impl Payload<'_> {
                 let start = buffer.len();
                 buffer.resize(start + len, 0);
                 Self::each_span(spans, skip, len, |done, span| {
-                    memory.read(span.address, &mut buffer[start + done..][..span.len])
+                    let room = buffer.get_mut(start + done..start + done + span.len);
+                    memory.read(span.address, room.unwrap_or_default())
                 })?;
             }
         }

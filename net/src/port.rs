@@ -1,5 +1,8 @@
 //! A card's MAC: link state, MTU, flow control and the physical port's counters.
 
+#![expect(clippy::indexing_slicing, reason = "the bits of a `u8` are as many as the priorities")]
+
+use az::SaturatingAs;
 use cxemu_counters::{Cast, Counter, Counters, Frames};
 
 use crate::headers::MIN_FRAME_LEN;
@@ -206,7 +209,7 @@ impl Port {
         for index in bits(self.held) {
             let hold = &mut self.holds[index];
             let (end, over) = (hold.until.min(now), hold.until <= now);
-            counters.paused(index as u8, end - hold.counted_to, over);
+            counters.paused(index.saturating_as::<u8>(), end - hold.counted_to, over);
             hold.counted_to = end;
             self.held &= !(u8::from(over) << index);
         }

@@ -1,5 +1,7 @@
 //! The speed of a link.
 
+use az::SaturatingAs;
+
 use std::num::NonZeroU32;
 use std::str::FromStr;
 use std::time::Duration;
@@ -50,6 +52,6 @@ impl FromStr for Rate {
         if !(1.0..=Self::MAX_MBPS).contains(&mbps) {
             return Err(format!("{text:?} is not between 1 Mb/s and 800 Gb/s"));
         }
-        Ok(Self::from_mbps(mbps.round() as u32))
+        Ok(Self::from_mbps(mbps.round().saturating_as::<u32>()))
     }
 }

@@ -1,5 +1,13 @@
 //! A function's 4 KiB of configuration space.
 
+#![expect(
+    clippy::indexing_slicing,
+    reason = "`places` keeps a guest within the space, and other offsets are constants"
+)]
+
+use az::SaturatingAs;
+use az::WrappingAs;
+
 /// The bytes of configuration space.
 pub const CONFIG_SIZE: usize = 4096;
 
@@ -131,11 +139,11 @@ impl ConfigSpace {
         self.define(0x0c, 0, 0xff); // cache line size
         for (bar, size) in [(BAR0, Some(id.bar0_size)), (BAR2, id.bar2_size)] {
             let Some(address_bits) = size.map(|size| !(size - 1)) else { continue };
-            self.define(bar, PREFETCHABLE_64_BIT, address_bits as u32 & !0xf);
+            self.define(bar, PREFETCHABLE_64_BIT, address_bits.wrapping_as::<u32>() & !0xf);
             self.define(bar + 4, 0, (address_bits >> 32) as u32);
         }
         self.define(0x2c, halves(id.subsystem_vendor, id.subsystem), 0);
-        self.define(0x34, EXPRESS as u32, 0);
+        self.define(0x34, EXPRESS.saturating_as::<u32>(), 0);
         self.define(0x3c, 0, 0xff); // interrupt line
     }
 
@@ -187,12 +195,12 @@ fn halves(low: u16, high: u16) -> u32 {
 }
 
 fn capability(id: u8, next: usize, first_register: u16) -> u32 {
-    halves(u16::from_le_bytes([id, next as u8]), first_register)
+    halves(u16::from_le_bytes([id, next.saturating_as::<u8>()]), first_register)
 }
 
 fn extended_capability(id: u16, next: usize) -> u32 {
     const VERSION: u16 = 1;
-    halves(id, (next as u16) << 4 | VERSION)
+    halves(id, next.saturating_as::<u16>() << 4 | VERSION)
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ impl Interrupts {
         while vectors != 0 {
             let vector = vectors.trailing_zeros();
             vectors &= vectors - 1;
-            let eventfd = self.eventfds[vector as usize].as_mut();
+            let eventfd = self.eventfds.get_mut(vector as usize).and_then(Option::as_mut);
             if eventfd.is_none_or(|eventfd| eventfd.write_all(&1_u64.to_ne_bytes()).is_err()) {
                 self.pending |= 1 << vector;
             }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 
+use az::SaturatingAs;
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion};
 
@@ -107,7 +108,7 @@ fn regions(identity: &Identity) -> Vec<ServerRegion> {
     const READ_WRITE: u32 = VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE;
     let region = |index| {
         let (flags, size) = space(identity, index).map_or((0, 0), |(_, size)| (READ_WRITE, size));
-        let argsz = size_of::<vfio_region_info>() as u32;
+        let argsz = size_of::<vfio_region_info>().saturating_as::<u32>();
         let region_info = vfio_region_info { argsz, flags, index, size, ..Default::default() };
         ServerRegion { region_info, sparse_areas: Vec::new(), mmap_fd: None }
     };

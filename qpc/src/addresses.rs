@@ -44,6 +44,7 @@ pub struct Addresses {
     pub enabled: bool,
 }
 
+#[expect(clippy::indexing_slicing, reason = "each port has a list, which grows before it is set")]
 impl Addresses {
     /// The entry at `index`.
     pub fn gid(&self, port: RocePort, index: u8) -> Option<Gid> {

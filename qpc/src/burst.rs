@@ -95,6 +95,7 @@ impl Default for Burst {
 impl Burst {
     /// The packets, in the order sent.
     #[inline]
+    #[expect(clippy::indexing_slicing, reason = "the ranges were recorded as the buffers grew")]
     pub fn packets(&self) -> impl Iterator<Item = Outgoing<'_>> {
         self.entries.iter().map(|(source, affinity, entry)| {
             let packet = match entry {

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use az::SaturatingAs;
 use cxemu_net::Time;
 
 /// Alpha and its gain are fixed-point numbers in which this is one.
@@ -190,8 +191,9 @@ impl RateLimiter {
         if self.recovered {
             return;
         }
-        let start = (self.next_send + CATCH_UP).max(now).0 - CATCH_UP.as_nanos() as u64;
-        let nanos = (bytes as f64 * 8000.0 / self.rate).ceil() as u64;
+        let start =
+            (self.next_send + CATCH_UP).max(now).0 - CATCH_UP.as_nanos().saturating_as::<u64>();
+        let nanos = (bytes as f64 * 8000.0 / self.rate).ceil().saturating_as::<u64>();
         self.next_send = Time(start.saturating_add(nanos));
 
         let between = u64::from(parameters.byte_reset) * BYTE_RESET_UNIT;
@@ -259,6 +261,7 @@ impl RateLimiter {
     }
 
     /// Makes `count` increases: some that keep this cause within the threshold, then the rest.
+    #[expect(clippy::indexing_slicing, reason = "the array has a place for each variant")]
     fn increase(&mut self, cause: Cause, count: u64, parameters: &Parameters) {
         if count == 0 {
             return;

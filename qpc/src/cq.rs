@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use az::WrappingAs;
 use cxemu_ifc::{CqDoorbell, Cqc, Cqe, CqeOpcode, Cqn, Eqe, EventType, IdSpace, Layout, Qpn};
 use cxemu_net::Time;
 use cxemu_pcie::{DmaAddress, GuestMemory};
@@ -137,7 +138,7 @@ impl DataPath {
             matches!(cqe.opcode(), CqeOpcode::REQUESTER_ERROR | CqeOpcode::RESPONDER_ERROR);
         if !failed {
             cqe.set_timestamp_h((self.now.0 >> 32) as u32);
-            cqe.set_timestamp_l(self.now.0 as u32);
+            cqe.set_timestamp_l(self.now.0.wrapping_as::<u32>());
         }
         let aborted = self.sites.dma_fails(qpn, DmaPurpose::WriteCqe);
         let written =

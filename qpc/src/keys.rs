@@ -1,5 +1,6 @@
 //! Memory keys: who may touch which guest memory, and where it is.
 
+use az::SaturatingAs;
 use cxemu_ifc::{AccessMode, DataSegment, Layout, MemoryKey, Mkc, MkeyIndex, Pdn, Qpn};
 use cxemu_net::Span;
 use cxemu_pcie::{DmaAddress, DmaError};
@@ -86,14 +87,15 @@ impl Mkey {
         let log_page = self.context.log_page_size();
         let page_size = 1u64 << log_page;
         let offset = offset.wrapping_add(self.context.start_addr() & (page_size - 1));
-        let entries = self.translations.as_chunks().0.get((offset >> log_page) as usize..);
+        let entries =
+            self.translations.as_chunks().0.get((offset >> log_page).saturating_as::<usize>()..);
         // The low bits of an entry are flags.
         let mut pages = entries.unwrap_or_default().iter().map(|mtt| u64::from_be_bytes(*mtt) & !7);
         let mut in_page = offset & (page_size - 1);
         let mut run = Span { address: DmaAddress(0), len: 0 };
         while len > 0 {
             let address = DmaAddress(pages.next().ok_or(KeyError::OutOfBounds)?) + in_page;
-            let part = (page_size - in_page).min(len as u64) as usize;
+            let part = (page_size - in_page).min(len as u64).saturating_as::<usize>();
             if run.len > 0 && run.address + run.len as u64 == address {
                 run.len += part;
             } else {
@@ -156,14 +158,15 @@ impl Keys {
         let capacity =
             (u64::from(key.context.translations_octword_size()) * 16).next_multiple_of(64);
         let end = offset.checked_add(entries.len() as u64).filter(|end| *end <= capacity);
-        let end = end.ok_or(TooManyTranslations)? as usize;
+        let end = end.ok_or(TooManyTranslations)?.saturating_as::<usize>();
         let growth = end.saturating_sub(key.translations.len());
         if self.translation_bytes + growth > limits::TRANSLATION_BYTES {
             return Err(TooManyTranslations);
         }
         self.translation_bytes += growth;
         key.translations.resize(key.translations.len() + growth, 0);
-        key.translations[end - entries.len()..end].copy_from_slice(entries);
+        let place = key.translations.get_mut(end - entries.len()..end);
+        place.ok_or(TooManyTranslations)?.copy_from_slice(entries);
         if key.context.access_mode_1_0() == AccessMode::KLM {
             let mut total = 0;
             let ends = key.klms().map(|klm| {
@@ -258,7 +261,14 @@ impl Keys {
             let part = klm_end.min(end) - offset;
             let address = klm.addr().wrapping_add(offset - klm_start);
             let user = Use { access, ..user };
-            self.resolve_within(depth, user, klm.lkey(), address, part as usize, visit)?;
+            self.resolve_within(
+                depth,
+                user,
+                klm.lkey(),
+                address,
+                part.saturating_as::<usize>(),
+                visit,
+            )?;
             offset += part;
         }
         Ok(())

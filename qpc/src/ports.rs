@@ -46,6 +46,7 @@ pub struct Paused(pub [u8; Affinity::ALL.len()]);
 
 impl Paused {
     #[inline]
+    #[expect(clippy::indexing_slicing, reason = "the array has a place for each variant")]
     pub(crate) fn stops(self, affinity: Affinity, priority: u8) -> bool {
         self.0[affinity as usize] >> (usize::from(priority) % PRIORITIES) & 1 != 0
     }

@@ -1,5 +1,6 @@
 //! Where receive WQEs come from: a queue's own ring, or a shared one.
 
+use az::WrappingAs;
 use cxemu_ifc::{
     Cqe, Cqn, DataSegment, Eqe, EventType, MemoryKey, Pdn, Qpn, SEGMENT_SIZE, ServiceType, SrqLink,
     Srqn, Xrcdn,
@@ -108,7 +109,7 @@ impl ReceiveRing {
     fn take(&mut self, memory: &GuestMemory, owner: Owner) -> Option<Receive> {
         let mut index = self.claim(memory)?;
         if self.order == Order::Linked {
-            index = self.next & (self.ring.entries() - 1) as u16;
+            index = self.next & (self.ring.entries() - 1).wrapping_as::<u16>();
             let link: SrqLink = self.read(memory, index, 0).unwrap_or_default();
             self.next = link.next_wqe_index();
         }
@@ -123,7 +124,8 @@ impl ReceiveRing {
 
     /// The WQEs that wait. Receives have no doorbell, so this reads the record.
     fn waiting(&mut self, memory: &GuestMemory) -> u16 {
-        self.posted = memory.load_be32(self.record).map_or(self.taken, |posted| posted as u16);
+        self.posted =
+            memory.load_be32(self.record).map_or(self.taken, |posted| posted.wrapping_as::<u16>());
         self.posted.wrapping_sub(self.taken)
     }
 

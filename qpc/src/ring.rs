@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use az::SaturatingAs;
 use cxemu_net::Span;
 use cxemu_pcie::{DmaAddress, DmaError, GuestMemory};
 
@@ -74,9 +75,12 @@ impl Ring {
         let in_ring = ((u64::from(index) << self.log_stride) + offset as u64) & (size - 1);
         let in_page = (start + in_ring) & ((1 << log_page) - 1);
         // `take_ring` checked that the pages cover the ring.
-        let page = pages.get(((start + in_ring) >> log_page) as usize).copied().unwrap_or_default();
+        let page = pages
+            .get(((start + in_ring) >> log_page).saturating_as::<usize>())
+            .copied()
+            .unwrap_or_default();
         let len = (size - in_ring).min((1 << log_page) - in_page);
-        Span { address: page + in_page, len: len as usize }
+        Span { address: page + in_page, len: len.saturating_as::<usize>() }
     }
 
     /// The pieces of `len` bytes that start `offset` bytes into entry `index`.

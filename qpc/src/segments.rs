@@ -110,7 +110,7 @@ impl Segments {
         self.walk(path, user, 0, self.len, |span| {
             let start = bytes.len();
             bytes.resize(start + span.len, 0);
-            path.memory.read(span.address, &mut bytes[start..])
+            path.memory.read(span.address, bytes.get_mut(start..).unwrap_or_default())
         })
     }
 }

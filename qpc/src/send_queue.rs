@@ -1,5 +1,6 @@
 //! Reads WQEs from a send ring.
 
+use az::WrappingAs;
 use cxemu_ifc::{ControlSegment, Cqe, DataSegment, Layout, Qpn, SEGMENT_SIZE, WQEBB_SIZE};
 use cxemu_pcie::{DmaAddress, DmaError};
 
@@ -52,7 +53,7 @@ impl SendQueue {
         bytes: &'a mut WqeBytes,
     ) -> Result<Option<WqeReader<'a>>, DmaError> {
         if self.posted == self.fetched {
-            self.posted = memory.load_be32(self.record)? as u16;
+            self.posted = memory.load_be32(self.record)?.wrapping_as::<u16>();
             if self.posted == self.fetched {
                 return Ok(None);
             }
@@ -67,7 +68,7 @@ impl SendQueue {
         let size = usize::from(control.segments()) * SEGMENT_SIZE;
         let available = usize::from(self.posted.wrapping_sub(index)).min(self.capacity());
         let blocks = size.div_ceil(WQEBB_SIZE).clamp(1, available);
-        self.fetched = index.wrapping_add(blocks as u16);
+        self.fetched = index.wrapping_add(blocks.wrapping_as::<u16>());
 
         let rest = rest.get_mut(..size.saturating_sub(WQEBB_SIZE));
         let addressed = control.index() == index && control.qpn() == qpn;
@@ -77,7 +78,8 @@ impl SendQueue {
             None => 0,
         };
         let control = control.with_index(index);
-        Ok(Some(WqeReader { control, ring: &self.ring, bytes: &bytes[..len], at: SEGMENT_SIZE }))
+        let bytes = bytes.get(..len).unwrap_or_default();
+        Ok(Some(WqeReader { control, ring: &self.ring, bytes, at: SEGMENT_SIZE }))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 
+use az::SaturatingAs;
 use cxemu_ifc::Id;
 
 /// How many freed ids rest before the oldest is used again, so that a stale id finds nothing.
@@ -41,7 +42,7 @@ impl<I: Id, T> Table<I, T> {
 
     /// Stores the object that `make` builds for its new id.
     pub fn insert_with(&mut self, make: impl FnOnce(I) -> T) -> Result<I, TableError> {
-        let fresh = self.first + self.slots.len() as u32;
+        let fresh = self.first + self.slots.len().saturating_as::<u32>();
         let number = if fresh < self.end && self.freed.len() <= RESTING_IDS {
             self.slots.push(Slot { object: None, users: 0 });
             fresh

@@ -31,6 +31,7 @@ impl Watched {
     }
 }
 
+#[expect(clippy::indexing_slicing, reason = "places count modulo `QUEUES`")]
 impl DataPath {
     #[inline]
     pub(crate) fn watch(&mut self, qpn: Qpn, address: DmaAddress) {

@@ -70,6 +70,7 @@ impl Group {
     }
 
     #[inline(always)]
+    #[expect(clippy::indexing_slicing, reason = "the positions were found in a key")]
     fn select(&self, key: &[u32; WORDS]) -> impl Iterator<Item = u32> + Clone {
         self.words.iter().map(|&(position, bits)| key[position] & bits)
     }

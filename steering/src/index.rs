@@ -2,8 +2,11 @@
 //!
 //! Keys lie packed in one array, so 100,000 keys of one word take 1.4 MB and stay in cache.
 
+#![expect(clippy::indexing_slicing, reason = "`starts` holds only the places of whole records")]
+
 use std::hash::{BuildHasher, Hasher};
 
+use az::SaturatingAs;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
@@ -53,7 +56,7 @@ impl Index {
             return;
         }
         // The limit on entries keeps this far below 2^32.
-        let start = self.records.len() as u32;
+        let start = self.records.len().saturating_as::<u32>();
         self.records.push(number);
         self.records.extend_from_slice(key);
         let hash_at = |&start: &u32| hash(&self.seed, key_at(&self.records, self.width, start));
@@ -64,7 +67,7 @@ impl Index {
         let Some(start) = self.start(key.iter().copied()) else { return };
         let last = self.records.len() - (1 + self.width);
         let hash_at = |&start: &u32| hash(&self.seed, key_at(&self.records, self.width, start));
-        let (gap, moved) = (start as u32, last as u32);
+        let (gap, moved) = (start.saturating_as::<u32>(), last.saturating_as::<u32>());
         if let Ok(entry) = self.starts.find_entry(hash_at(&gap), |&start| start == gap) {
             entry.remove();
         }

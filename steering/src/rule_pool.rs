@@ -1,5 +1,6 @@
 //! Each distinct rule, stored once. Entries by the thousand often differ only in their values.
 
+use az::SaturatingAs;
 use foldhash::HashMap;
 use slab::Slab;
 
@@ -18,13 +19,14 @@ pub(crate) struct RulePool {
 
 impl RulePool {
     #[inline]
+    #[expect(clippy::indexing_slicing, reason = "a rule stays while an entry has its id")]
     pub(crate) fn get(&self, id: RuleId) -> &Rule {
         &self.rules[id.0 as usize]
     }
 
     /// Adds a user of `rule`.
     pub(crate) fn hold(&mut self, rule: &Rule) -> RuleId {
-        let insert = || (RuleId(self.rules.insert(rule.clone()) as u32), 0);
+        let insert = || (RuleId(self.rules.insert(rule.clone()).saturating_as::<u32>()), 0);
         let (id, users) = self.users.entry(rule.clone()).or_insert_with(insert);
         *users += 1;
         *id

@@ -1,8 +1,11 @@
 //! A function's flow tables, and the changes that commands make to them.
 
+#![expect(clippy::indexing_slicing, reason = "`domain_index` and `table` check each index first")]
+
 use std::mem;
 use std::ops::RangeInclusive;
 
+use az::SaturatingAs;
 use cxemu_counters::FlowCounters;
 use cxemu_ifc::{
     EntryParts, FlowGroupId, FlowTableId, FlowTableType, FteMatchParam, ModifyHeaderId, Tirn,
@@ -73,7 +76,7 @@ impl Steering {
         self.domains[domain].tables += 1;
         self.references.hold(miss.target());
         let slot = self.tables.insert(Table { kind, level, log_size, miss, groups: Vec::new() });
-        Ok(TableRef { kind, id: FlowTableId(slot as u32) })
+        Ok(TableRef { kind, id: FlowTableId(slot.saturating_as::<u32>()) })
     }
 
     /// Chooses where packets go that match no entry of `table`.
@@ -127,7 +130,7 @@ impl Steering {
     /// Stores a marking, for entries to apply.
     pub fn create_marking(&mut self, marking: Marking) -> Result<ModifyHeaderId> {
         check_room(self.markings.len(), limits::LOG_MARKINGS)?;
-        Ok(ModifyHeaderId(self.markings.insert(marking) as u32))
+        Ok(ModifyHeaderId(self.markings.insert(marking).saturating_as::<u32>()))
     }
 
     /// Destroys a marking that no entry applies.
@@ -237,12 +240,14 @@ impl Steering {
 
     /// Every marking, in the order of their ids.
     pub fn markings(&self) -> impl Iterator<Item = (ModifyHeaderId, Marking)> {
-        self.markings.iter().map(|(slot, marking)| (ModifyHeaderId(slot as u32), *marking))
+        self.markings
+            .iter()
+            .map(|(slot, marking)| (ModifyHeaderId(slot.saturating_as::<u32>()), *marking))
     }
 
     /// Every table, in the order of their ids.
     pub fn tables(&self) -> impl Iterator<Item = (FlowTableId, &Table)> {
-        self.tables.iter().map(|(slot, table)| (FlowTableId(slot as u32), table))
+        self.tables.iter().map(|(slot, table)| (FlowTableId(slot.saturating_as::<u32>()), table))
     }
 
     #[inline]

@@ -64,6 +64,7 @@ impl Steering {
         }
     }
 
+    #[expect(clippy::indexing_slicing, reason = "a marking stays while an entry applies it")]
     fn walk(
         &self,
         root: FlowTableId,

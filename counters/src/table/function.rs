@@ -1,5 +1,7 @@
 //! The counters of the function that `ethtool -S` shows.
 
+#![expect(clippy::indexing_slicing, reason = "the array has a place for each variant")]
+
 use super::Trigger::{By, Never};
 use super::{Read, Section, Shown, Source, Trigger, ZERO, field};
 use crate::Counter::*;

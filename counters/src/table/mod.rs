@@ -2,6 +2,8 @@
 //!
 //! Command replies, [`Counters::snapshot`] and `docs/counters.md` are all made from it.
 
+#![expect(clippy::expect_used, clippy::panic, reason = "only a wrong row of the table can fail")]
+
 use crate::traffic::PRIORITIES;
 use crate::{Counters, QCounter, Reply, SetRole};
 use cxemu_ifc::Description;

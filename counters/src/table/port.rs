@@ -1,10 +1,16 @@
 //! The counters of the physical port that `ethtool -S` shows.
 
+#![expect(
+    clippy::indexing_slicing,
+    reason = "the indices are variants and the priorities of the table"
+)]
+
 use super::Trigger::{By, Never};
 use super::{Read, Section, Shown, Source, Trigger, ZERO, port_field, sum};
 use crate::Counter::*;
 use crate::traffic::MIN_FRAME_LEN;
 use crate::{Cast, Counters, Tally};
+use az::WrappingAs;
 use cxemu_ifc::PortCounterGroup as Group;
 
 const PING: Trigger = By("`ping` the other card");
@@ -263,7 +269,7 @@ pub(super) const PRIORITY: Section = Section {
             "A pause frame received for it",
             PAUSE, [K];
         "rx_prioN_pause_duration" = prio("rx_pause_duration",
-                |c, n| c.port.pauses[n].duration.as_micros() as u64),
+                |c, n| c.port.pauses[n].duration.as_micros().wrapping_as::<u64>()),
             "A microsecond for which it was paused",
             PAUSE, [K];
         "rx_prioN_pause_transition" = prio("rx_pause_transition",

@@ -6,6 +6,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
+use az::SaturatingAs;
 use cxemu_pcie::PrivateSocket;
 
 use super::Pump;
@@ -66,7 +67,7 @@ fn converse(stream: &UnixStream, pump: &Pump) {
         input.read_exact(frame)
     };
     let write = |frame: &[u8], more| {
-        output.write_all(&(frame.len() as u32).to_be_bytes())?;
+        output.write_all(&(frame.len().saturating_as::<u32>()).to_be_bytes())?;
         output.write_all(frame)?;
         if more { Ok(()) } else { output.flush() }
     };

@@ -37,7 +37,9 @@ pub enum ClientError {
 pub fn request(path: &Path, request: &Request) -> Result<Value, ClientError> {
     let id = json!(format!("{:016x}", rand::random::<u64>()));
     let mut line = json!(request);
-    line["id"] = id.clone();
+    line.as_object_mut()
+        .into_iter()
+        .for_each(|fields| drop(fields.insert("id".into(), id.clone())));
     let line = line.to_string();
     if line.len() > MAX_REQUEST {
         return Err(ClientError::TooLong);

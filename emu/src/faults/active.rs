@@ -159,6 +159,7 @@ impl ActiveRules {
 
     /// Counts a match for each rule whose action `select` gives, and shows `fired` those that
     /// fire, with their actions unless those are incidents.
+    #[expect(clippy::indexing_slicing, reason = "the index is made anew whenever the rules change")]
     pub fn pull<A>(
         &mut self,
         at: Place,

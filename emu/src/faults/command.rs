@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use az::SaturatingAs;
 use cxemu_fw::CommandError;
 use cxemu_ifc::{CommandHeader, DeliveryStatus, IdSpace, Layout, Opcode, Qpn, RegisterId, Status};
 
@@ -81,7 +82,7 @@ fn qp_field(opcode: Opcode) -> Option<PlacedField> {
 /// The queue that a command is about, or zero.
 pub(super) fn qp_of(input: &[u8]) -> Qpn {
     let field = qp_field(CommandHeader::from_prefix(input).opcode());
-    Qpn(field.and_then(|field| field.read(input)).unwrap_or(0) as u32)
+    Qpn(field.and_then(|field| field.read(input)).unwrap_or(0).saturating_as::<u32>())
 }
 
 impl CommandRule {

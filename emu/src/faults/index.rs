@@ -57,7 +57,8 @@ impl Index {
         let mut places = SmallVec::new();
         for (heading, numbers) in query.iter().filter(|(heading, _)| self.has_any(&[*heading])) {
             let (first, last) = (key(*heading, *numbers.start()), key(*heading, *numbers.end()));
-            let from = &self.entries[self.entries.partition_point(|(key, _)| *key < first)..];
+            let (_, from) =
+                self.entries.split_at(self.entries.partition_point(|(key, _)| *key < first));
             places.extend(from.iter().take_while(|(key, _)| *key <= last).map(|(_, place)| *place));
         }
         places.sort_unstable();

@@ -1,5 +1,7 @@
 //! Fault rules: a site, a match, a trigger and an action. `docs/faults.md` has the grammar.
 
+#![expect(clippy::indexing_slicing, reason = "the index is made anew whenever the rules change")]
+
 mod action;
 mod active;
 mod command;

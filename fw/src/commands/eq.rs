@@ -1,5 +1,6 @@
 //! Event queues.
 
+use az::SaturatingAs;
 use cxemu_ifc::*;
 use cxemu_qpc::{Buffer, Eq, limits};
 
@@ -14,7 +15,7 @@ pub(super) fn create(function: &mut Function, request: Request<CreateEqIn>) -> R
     require(in_range, CommandError::OUT_OF_RANGE)?;
     function.check_uar(context.uar_page())?;
     let ring = Buffer::new(request.tail, context.log_page_size(), context.page_offset())
-        .take_ring(context.log_eq_size(), Eqe::SIZE.ilog2() as u8)
+        .take_ring(context.log_eq_size(), Eqe::SIZE.ilog2().saturating_as::<u8>())
         .ok_or(CommandError::TOO_FEW_PAGES)?;
     // Every event that the model raises is in the mask's first word.
     let subscribed = u64::read(&request.event_bitmask(), 0, 64);

@@ -1,5 +1,6 @@
 //! Pages that the driver lends to the firmware. The model keeps their addresses and no data.
 
+use az::SaturatingAs;
 use cxemu_ifc::*;
 use cxemu_pcie::DmaAddress;
 
@@ -25,7 +26,7 @@ pub(super) fn query(
         _ => TO_RUN,
     };
     let lacking = needed.saturating_sub(function.session.pages.len());
-    Ok(QueryPagesOut::default().with_num_pages(lacking as u32))
+    Ok(QueryPagesOut::default().with_num_pages(lacking.saturating_as::<u32>()))
 }
 
 pub(super) fn manage(
@@ -44,7 +45,8 @@ pub(super) fn manage(
         // The driver reports that it has no pages to give.
         _ => Vec::new(),
     };
-    let reply = ManagePagesOut::default().with_output_num_entries(returned.len() as u32);
+    let reply =
+        ManagePagesOut::default().with_output_num_entries(returned.len().saturating_as::<u32>());
     Ok(WithTail(reply, returned.iter().flat_map(|page| page.0.to_be_bytes()).collect()))
 }
 

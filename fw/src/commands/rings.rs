@@ -1,5 +1,6 @@
 //! The checks that every send and receive ring passes.
 
+use az::SaturatingAs;
 use cxemu_ifc::{SEGMENT_SIZE, WQEBB_SIZE, Wq};
 use cxemu_pcie::DmaAddress;
 use cxemu_qpc::{Buffer, ReceiveRing, Ring, SendQueue, limits};
@@ -13,7 +14,10 @@ fn ring(buffer: &mut Buffer, log_size: u8, log_stride: u8) -> Result<Ring> {
 
 /// Takes a send ring off the front of `buffer`.
 pub(super) fn send(buffer: &mut Buffer, log_size: u8, records: u64) -> Result<SendQueue> {
-    Ok(SendQueue::new(ring(buffer, log_size, WQEBB_SIZE.ilog2() as u8)?, DmaAddress(records)))
+    Ok(SendQueue::new(
+        ring(buffer, log_size, WQEBB_SIZE.ilog2().saturating_as::<u8>())?,
+        DmaAddress(records),
+    ))
 }
 
 /// Takes a receive ring off the front of `buffer`.

@@ -1,5 +1,6 @@
 //! Shared receive queues. A plain one is an RMP; both kinds share one space of numbers.
 
+use az::SaturatingAs;
 use cxemu_ifc::*;
 use cxemu_qpc::{Buffer, Srq, XrcTarget};
 
@@ -31,7 +32,10 @@ fn arm(srq: &mut Srq, limit: u16) -> Result<ReplyHeader> {
 
 /// The base-two logarithms of the number of WQEs and of their size.
 fn shape(srq: &Srq) -> (u8, u8) {
-    (srq.ring().entries().ilog2() as u8, srq.ring().stride().ilog2() as u8)
+    (
+        srq.ring().entries().ilog2().saturating_as::<u8>(),
+        srq.ring().stride().ilog2().saturating_as::<u8>(),
+    )
 }
 
 fn remove(function: &mut Function, srqn: Srqn, xrc: bool) -> Result<ReplyHeader> {

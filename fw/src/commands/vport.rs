@@ -1,5 +1,6 @@
 //! A function's virtual port, as it sees it and as its manager does.
 
+use az::SaturatingAs;
 use cxemu_ifc::*;
 use cxemu_net::{DEFAULT_P_KEY, Mac};
 use cxemu_qpc::RocePort;
@@ -58,7 +59,7 @@ pub(super) fn query(
         .with_roce_en(path.addresses.enabled)
         .with_qkey_violation_counter(path.q_key_violations)
         .with_allowed_list_type(request.allowed_list_type())
-        .with_allowed_list_size((list.len() / LIST_ENTRY) as u16);
+        .with_allowed_list_size((list.len() / LIST_ENTRY).saturating_as::<u16>());
     Ok(WithTail(QueryNicVportContextOut::default().with_nic_vport_context(context), list.clone()))
 }
 
@@ -92,7 +93,7 @@ pub(super) fn modify(
             log_most.is_some_and(|log_most| size <= 1 << log_most),
             CommandError::OUT_OF_RANGE,
         )?;
-        lists[kind] =
+        *lists.get_mut(kind).ok_or(CommandError::OUT_OF_RANGE)? =
             request.tail.get(..size * LIST_ENTRY).ok_or(CommandError::SHORT_INPUT)?.to_vec();
     }
     if selected.mtu() {

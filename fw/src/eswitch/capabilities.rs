@@ -1,5 +1,6 @@
 //! What the manager of an e-switch advertises.
 
+use az::SaturatingAs;
 use cxemu_ifc::{CmdHcaCap, ESwitchCap, FlowTableEswitchCap, UAR_SIZE};
 use cxemu_steering::limits;
 
@@ -25,7 +26,7 @@ pub(crate) fn general(function: CmdHcaCap, eswitch: EswitchSettings) -> CmdHcaCa
         .with_sf(true)
         .with_max_num_sf(eswitch.sfs.into())
         .with_sf_base_id(FIRST_SF)
-        .with_log_min_sf_size((BAR0_SIZE / UAR_SIZE).ilog2() as u8)
+        .with_log_min_sf_size((BAR0_SIZE / UAR_SIZE).ilog2().saturating_as::<u8>())
         .with_vhca_state(true)
         .with_event_on_vhca_state_allocated(true)
         .with_event_on_vhca_state_active(true)

@@ -1,5 +1,11 @@
 //! A packet's way from one vport to others: its ingress ACL, the FDB, and their egress ACLs.
 
+#![expect(
+    clippy::indexing_slicing,
+    reason = "a rule can name only the e-switches and vports of the roster"
+)]
+
+use az::SaturatingAs;
 use cxemu_ifc::{FlowTableType, Qpn, VportNumber};
 use cxemu_net::{Packet, Time};
 use cxemu_qpc::{DataPath, Origin};
@@ -28,7 +34,7 @@ impl Crossing {
     pub fn functions(&self) -> impl Iterator<Item = u8> + use<> {
         let mut rest = self.functions;
         std::iter::from_fn(move || {
-            let lowest = rest.trailing_zeros() as u8;
+            let lowest = rest.trailing_zeros().saturating_as::<u8>();
             rest &= rest.checked_sub(1)?;
             Some(lowest)
         })
@@ -83,7 +89,7 @@ impl Card {
             return ways;
         }
         ways.crossing.source = source;
-        let own = source.vport.eswitch as u8;
+        let own = source.vport.eswitch.saturating_as::<u8>();
         let owner = if self.function(own).session.eswitch.shares_fdb { MASTER } else { own };
         let DataPath { steering, counters, .. } = &mut self.function(owner).path;
         match steering.steer(FlowTableType::FDB, packet, source, counters) {
@@ -130,7 +136,7 @@ impl Card {
     }
 
     fn admit(&self, vport: VportAddress, ways: &mut Ways) {
-        let port = vport.eswitch as u8;
+        let port = vport.eswitch.saturating_as::<u8>();
         if vport.number == VportNumber::UPLINK {
             return ways.uplink = Some(port);
         }

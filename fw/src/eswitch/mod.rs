@@ -85,6 +85,10 @@ impl Card {
     /// Brings VFs and sub-functions into line with their managers, and the reverse. It must follow
     /// whatever commands, resets and cables have done, before any function works on.
     #[inline]
+    #[expect(
+        clippy::indexing_slicing,
+        reason = "functions and ports are numbered by the roster, never by the guest"
+    )]
     pub fn settle(&mut self) {
         let (managers, others) = self.functions.split_at_mut(self.roster.ports.into());
         for function in others {

@@ -1,5 +1,6 @@
 //! Registers of the function as a whole.
 
+use az::WrappingAs;
 use cxemu_ifc::{DtorReg, SetNodeIn};
 
 use super::Access;
@@ -39,7 +40,7 @@ pub(super) fn roce_acceleration(
     const SLOW_RESTART: u32 = 1 << 2;
     const NO_MIN_ACK_TIMEOUT: u32 = 1 << 4;
     let words = u64::from_be_bytes(access.value);
-    let (selected, fields) = ((words >> 32) as u32, words as u32);
+    let (selected, fields) = ((words >> 32) as u32, words.wrapping_as::<u32>());
     let plain = &mut function.path.plain_ack_timer;
     if access.write && selected != 0 {
         require(selected == NO_MIN_ACK_TIMEOUT, CommandError::UNSUPPORTED)?;

@@ -1,12 +1,13 @@
 //! Large receive offload: which TCP segments may be joined, and what the whole adds up to.
 
+use az::WrappingAs;
 use etherparse::TcpHeaderSlice;
 
 use super::{
     IPV4_CHECKSUM_AT, IPV6_HEADER_LEN, Inspection, TCP_FLAGS_AT, checksum, joined, l4_checksum_at,
     pseudo_sum,
 };
-use crate::headers::{Headers, L3, L4};
+use crate::headers::{Headers, L3, L4, byte, put};
 
 const IPV4_HEADER_LEN: usize = 20;
 const TCP_PSH: u8 = 0x08;
@@ -47,16 +48,18 @@ impl Run {
             L3::Ipv6 => (IPV6_HEADER_LEN, 7, [4..6, 0..0]),
         };
         let tcp = TcpHeaderSlice::from_slice(frame.get(transport..data)?).ok()?;
-        let flags = frame[transport + TCP_FLAGS_AT];
+        let flags = byte(frame, transport + TCP_FLAGS_AT);
         if transport - ip != ip_len || flags & !TCP_PSH != TCP_ACK || data == end {
             return None;
         }
         let mut common = [0; LONGEST_HEADERS];
-        common.get_mut(..data)?.copy_from_slice(&frame[..data]);
-        varying.into_iter().for_each(|field| common[ip..][field].fill(0));
-        common[transport + 4..][..4].fill(0);
-        common[l4_checksum_at(&headers, L4::Tcp)..][..2].fill(0);
-        common[transport + TCP_FLAGS_AT] = TCP_ACK;
+        common.get_mut(..data)?.copy_from_slice(frame.get(..data)?);
+        for field in varying {
+            common.get_mut(ip + field.start..ip + field.end)?.fill(0);
+        }
+        put(&mut common, transport + 4, &[0; 4]);
+        put(&mut common, l4_checksum_at(&headers, L4::Tcp), &[0; 2]);
+        put(&mut common, transport + TCP_FLAGS_AT, &[TCP_ACK]);
         Some(Self {
             common,
             sequence: tcp.sequence_number(),
@@ -67,7 +70,7 @@ impl Run {
             sum: !joined(pseudo_sum(frame, &headers, L4::Tcp), 0, checksum(tcp.slice())),
             segments: 1,
             pushed: tcp.psh(),
-            hop_limit: frame[ip + hop_limit_at],
+            hop_limit: byte(frame, ip + hop_limit_at),
             acknowledged: tcp.acknowledgment_number(),
             window: tcp.window_size(),
         })
@@ -76,7 +79,7 @@ impl Run {
     /// This run and then `next`, if that follows it and the IP payload stays within `limit`.
     pub fn followed_by(&self, next: &Self, limit: usize) -> Option<Self> {
         let follows = self.common == next.common
-            && self.sequence.wrapping_add(self.len as u32) == next.sequence
+            && self.sequence.wrapping_add(self.len.wrapping_as::<u32>()) == next.sequence
             && self.tcp_len + self.len + next.len <= limit;
         Some(Self {
             segments: self.segments.checked_add(next.segments).filter(|_| follows)?,

@@ -4,12 +4,14 @@ mod merge;
 
 use std::num::NonZeroU16;
 
+use az::WrappingAs;
 use etherparse::IpNumber;
 use etherparse::checksum::Sum16BitWords;
 
 use crate::ecn;
 use crate::headers::{
-    ETHERNET_LEN, Headers, MACS_LEN, MIN_FRAME_LEN, be16, ether_type, set_be16, vlan_tci,
+    ETHERNET_LEN, Headers, MACS_LEN, MIN_FRAME_LEN, be16, byte, ether_type, part, put, set_be16,
+    vlan_tci,
 };
 pub use crate::headers::{L3, L4};
 pub use merge::Run;
@@ -84,16 +86,19 @@ fn segment(
     let total = frame.len() - data;
     let step = usize::from(mss.get());
     let length = |len: usize| u16::try_from(len).map_err(|_| Malformed::SegmentTooLong);
-    let mut tcp_flags = (headers.l4 == Some(L4::Tcp)).then(|| frame[transport + TCP_FLAGS_AT]);
+    let mut tcp_flags =
+        (headers.l4 == Some(L4::Tcp)).then(|| byte(frame, transport + TCP_FLAGS_AT));
 
     for start in (0..total.max(1)).step_by(step) {
         let is_last = total - start <= step;
         headers.end = data + step.min(total - start);
         if start > 0 {
             frame.copy_within(start - step..start - step + data, start);
-            advance_numbers(&mut frame[start..], &headers, mss);
         }
-        let segment = &mut frame[start..start + headers.end];
+        let segment = frame.get_mut(start..start + headers.end).ok_or(Malformed::TooShort)?;
+        if start > 0 {
+            advance_numbers(segment, &headers, mss);
+        }
         match headers.l3 {
             L3::Ipv4 => set_be16(segment, ip + 2, length(headers.end - ip)?),
             L3::Ipv6 => set_be16(segment, ip + 4, length(headers.end - ip - IPV6_HEADER_LEN)?),
@@ -101,7 +106,7 @@ fn segment(
         match &mut tcp_flags {
             Some(flags) => {
                 let withheld = if is_last { 0 } else { TCP_FIN_AND_PSH };
-                segment[transport + TCP_FLAGS_AT] = *flags & !withheld;
+                put(segment, transport + TCP_FLAGS_AT, &[*flags & !withheld]);
                 *flags &= !TCP_CWR;
             }
             None => set_be16(segment, transport + 4, length(headers.end - transport)?),
@@ -116,12 +121,13 @@ fn segment(
 /// Moves the IPv4 identification and the TCP sequence number on by one segment.
 fn advance_numbers(segment: &mut [u8], headers: &Headers, mss: NonZeroU16) {
     if headers.l3 == L3::Ipv4
-        && let Some(id) = segment[headers.ip + 4..].first_chunk_mut()
+        && let Some(id) = segment.get_mut(headers.ip + 4..).and_then(<[u8]>::first_chunk_mut)
     {
         *id = u16::from_be_bytes(*id).wrapping_add(1).to_be_bytes();
     }
     if headers.l4 == Some(L4::Tcp)
-        && let Some(sequence) = segment[headers.transport + 4..].first_chunk_mut()
+        && let Some(sequence) =
+            segment.get_mut(headers.transport + 4..).and_then(<[u8]>::first_chunk_mut)
     {
         *sequence = u32::from_be_bytes(*sequence).wrapping_add(mss.get().into()).to_be_bytes();
     }
@@ -132,7 +138,7 @@ fn emit_padded(frame: &[u8], emit: &mut impl FnMut(&[u8])) {
         emit(frame);
     } else {
         let mut padded = [0; MIN_FRAME_LEN];
-        padded[..frame.len()].copy_from_slice(frame);
+        put(&mut padded, 0, frame);
         emit(&padded);
     }
 }
@@ -140,7 +146,7 @@ fn emit_padded(frame: &[u8], emit: &mut impl FnMut(&[u8])) {
 fn fill_l3_checksum(frame: &mut [u8], headers: &Headers) {
     if headers.l3 == L3::Ipv4 {
         set_be16(frame, headers.ip + IPV4_CHECKSUM_AT, 0);
-        let sum = checksum(&frame[headers.ipv4_header(frame)]);
+        let sum = checksum(part(frame, headers.ipv4_header(frame)));
         set_be16(frame, headers.ip + IPV4_CHECKSUM_AT, !sum);
     }
 }
@@ -149,7 +155,7 @@ fn fill_l4_checksum(frame: &mut [u8], headers: &Headers) {
     let Some(l4) = headers.l4 else { return };
     let at = l4_checksum_at(headers, l4);
     set_be16(frame, at, 0);
-    let transport = checksum(&frame[headers.transport..headers.end]);
+    let transport = checksum(part(frame, headers.transport..headers.end));
     let value = !joined(pseudo_sum(frame, headers, l4), 0, transport);
     // To UDP, zero means that there is no checksum.
     set_be16(frame, at, if value == 0 && l4 == L4::Udp { u16::MAX } else { value });
@@ -169,7 +175,7 @@ fn pseudo_sum(frame: &[u8], headers: &Headers, l4: L4) -> u16 {
         L4::Udp => IpNumber::UDP,
     };
     let sum = Sum16BitWords::new()
-        .add_slice(&frame[headers.addresses()])
+        .add_slice(part(frame, headers.addresses()))
         .add_2bytes([0, protocol.0])
         .add_slice(&(headers.end - headers.transport).to_be_bytes());
     !sum.ones_complement().to_be()
@@ -182,7 +188,7 @@ pub fn checksum(bytes: &[u8]) -> u16 {
 
 /// The sum of `len` bytes whose sum is `first`, and of those after them whose sum is `second`.
 pub fn joined(first: u16, len: usize, second: u16) -> u16 {
-    let (sum, carry) = first.overflowing_add(second.rotate_left(8 * (len % 2) as u32));
+    let (sum, carry) = first.overflowing_add(second.rotate_left(8 * u32::from(len % 2 == 1)));
     sum + u16::from(carry)
 }
 
@@ -190,9 +196,10 @@ pub fn joined(first: u16, len: usize, second: u16) -> u16 {
 pub(crate) fn mark_congestion(frame: &mut [u8]) -> bool {
     let Some(headers) = Headers::locate(frame) else { return false };
     let bits = if headers.l3 == L3::Ipv4 { ecn::MARKED } else { ecn::MARKED << 4 };
-    let capable = frame[headers.ip + 1] & bits != 0;
+    let class = byte(frame, headers.ip + 1);
+    let capable = class & bits != 0;
     if capable {
-        frame[headers.ip + 1] |= bits;
+        put(frame, headers.ip + 1, &[class | bits]);
         fill_l3_checksum(frame, &headers);
     }
     capable
@@ -226,9 +233,10 @@ pub fn inspect(frame: &[u8]) -> Inspection<'_> {
         return Inspection { vlan_tci, sum, ..Inspection::default() };
     };
     let Headers { l3, l4, transport, end, truncated, .. } = headers;
-    let transport_sum = checksum(&frame[transport..end]);
-    let packet_sum = joined(checksum(&frame[start..transport]), transport - start, transport_sum);
-    let l3_sum_ok = l3 == L3::Ipv6 || checksum(&frame[headers.ipv4_header(frame)]) == u16::MAX;
+    let transport_sum = checksum(part(frame, transport..end));
+    let packet_sum =
+        joined(checksum(part(frame, start..transport)), transport - start, transport_sum);
+    let l3_sum_ok = l3 == L3::Ipv6 || checksum(part(frame, headers.ipv4_header(frame))) == u16::MAX;
     let l4_sum_ok = l4.is_some_and(|l4| match (l4, be16(frame, l4_checksum_at(&headers, l4))) {
         (L4::Udp, Some(0)) => l3 == L3::Ipv4,
         _ => joined(pseudo_sum(frame, &headers, l4), 0, transport_sum) == u16::MAX,
@@ -239,9 +247,9 @@ pub fn inspect(frame: &[u8]) -> Inspection<'_> {
         l3_ok: l3_sum_ok && !truncated,
         l4_ok: l4_sum_ok && !truncated,
         vlan_tci,
-        sum: joined(packet_sum, end - start, checksum(&frame[end..])),
-        addresses: &frame[headers.addresses()],
-        ports: l4.map_or(&[], |_| &frame[transport..transport + 4]),
+        sum: joined(packet_sum, end - start, checksum(part(frame, end..))),
+        addresses: part(frame, headers.addresses()),
+        ports: l4.map_or(&[], |_| part(frame, transport..transport + 4)),
     }
 }
 
@@ -252,7 +260,7 @@ pub fn toeplitz(key: &[u8; 40], input: impl IntoIterator<Item = u8>) -> u32 {
         let [a, b, c, d, e] = *window;
         let window = u64::from_be_bytes([0, 0, 0, a, b, c, d, e]);
         for bit in (0..8).filter(|bit| byte >> bit & 1 != 0) {
-            hash ^= (window >> (bit + 1)) as u32;
+            hash ^= (window >> (bit + 1)).wrapping_as::<u32>();
         }
     }
     hash

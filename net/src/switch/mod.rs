@@ -1,5 +1,10 @@
 //! A learning switch, with links that are either instant or have a rate, a delay and queues.
 
+#![expect(
+    clippy::indexing_slicing,
+    reason = "ports are numbered by the caller, and priorities taken modulo their number"
+)]
+
 mod queued;
 mod settings;
 

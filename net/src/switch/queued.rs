@@ -89,7 +89,7 @@ impl Link {
         ]
         .into_iter()
         .min_by_key(|(time, _)| *time)
-        .expect("the list is not empty")
+        .unwrap_or((Time::NEVER, Event::RenewPause))
     }
 
     /// Notes that something is to be sent, which an idle cable cannot start before `now`.
@@ -234,7 +234,7 @@ impl QueuedLinks {
         let mut outputs = forwarding.route(from, &frame.packet());
         let Some(first) = outputs.next() else { return self.spare.push(frame) };
         for to in outputs {
-            let copy = self.copy(&frame.packet()).expect("a copy is in this process's memory");
+            let Some(copy) = self.copy(&frame.packet()) else { continue };
             self.enqueue(now, from, to, copy, &mut forwarding.statistics);
         }
         self.enqueue(now, from, first, frame, &mut forwarding.statistics);
@@ -277,7 +277,7 @@ impl QueuedLinks {
     fn dequeue(&mut self, now: Time, port: PortId, books: &mut PortStatistics) {
         if let Some(times) = self.links[port.0].pause.take() {
             let frame = self.copy(&Packet::Frame(&Pause::Priorities(times).frame(SWITCH_MAC)));
-            let frame = frame.expect("a pause frame is in this process's memory");
+            let Some(frame) = frame else { return };
             return self.links[port.0].down.put(now, frame, &self.settings);
         }
         let link = &mut self.links[port.0];

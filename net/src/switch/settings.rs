@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
+use az::SaturatingAs;
 use bytesize::{ByteSize, KIB, MIB};
 use serde::{Deserialize, Deserializer};
 
@@ -125,7 +126,7 @@ fn require(holds: bool, complaint: &str) -> Result<(), String> {
 
 fn bytes(name: &str, size: ByteSize) -> Result<usize, String> {
     require(size.0 <= MAX_BYTES, &format!("{name} must be at most {}", ByteSize(MAX_BYTES)))?;
-    Ok(size.0 as usize)
+    Ok(size.0.saturating_as::<usize>())
 }
 
 impl TryFrom<LinkTable> for LinkSettings {

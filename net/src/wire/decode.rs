@@ -6,7 +6,7 @@ use cxemu_ifc::{MemoryKey, Qpn, Srqn};
 use etherparse::{Ipv4HeaderSlice, Ipv6HeaderSlice, UdpHeader};
 
 use super::{BTH_LEN, icrc, ip_len, opcode};
-use crate::headers::{ETHERNET_LEN, Headers, L3, L4, MIN_FRAME_LEN, be16, vlan_tci};
+use crate::headers::{ETHERNET_LEN, Headers, L3, L4, MIN_FRAME_LEN, be16, byte, part, vlan_tci};
 use crate::{
     Acknowledgement, Atomic, Operation, Packet, Payload, Position, Psn, ROCE_PORT, Remote,
     RoceHeader, Route, Trailer, Train, Transport, offload,
@@ -69,7 +69,7 @@ pub fn receive(frame: &[u8]) -> Result<Packet<'_>, Invalid> {
 
     let udp_len = headers.end - headers.transport;
     let (covered, sent_icrc) =
-        frame[headers.ip..headers.end].split_last_chunk().ok_or(Invalid::Length)?;
+        part(frame, headers.ip..headers.end).split_last_chunk().ok_or(Invalid::Length)?;
     let transport = covered.get(ip_len(headers.l3) + UdpHeader::LEN..).unwrap_or_default();
     if headers.truncated
         || be16(frame, headers.transport + 4).map(usize::from) != Some(udp_len)
@@ -80,7 +80,7 @@ pub fn receive(frame: &[u8]) -> Result<Packet<'_>, Invalid> {
     }
     let route = route(frame, &headers).ok_or(Invalid::IpHeader)?;
     if icrc(headers.l3, covered) != *sent_icrc {
-        return Ok(Packet::Roce(corrupt(route, &transport[BTH_LEN..])));
+        return Ok(Packet::Roce(corrupt(route, part(transport, BTH_LEN..))));
     }
     Reader(transport).packet(route).map(Packet::Roce)
 }
@@ -102,13 +102,13 @@ fn corrupt(route: Route, after_bth: &[u8]) -> Train<'_> {
 }
 
 fn route(frame: &[u8], headers: &Headers) -> Option<Route> {
-    let ip = &frame[headers.ip..headers.transport];
+    let ip = part(frame, headers.ip..headers.transport);
     let (source, destination, traffic_class, hop_limit, flow_label) = match headers.l3 {
         L3::Ipv4 if offload::checksum(ip) != u16::MAX => return None,
         L3::Ipv4 => {
             let v4 = Ipv4HeaderSlice::from_slice(ip).ok()?;
             let gid = |address| Ipv4Addr::from_octets(address).to_ipv6_mapped();
-            (gid(v4.source()), gid(v4.destination()), ip[1], v4.ttl(), 0)
+            (gid(v4.source()), gid(v4.destination()), byte(ip, 1), v4.ttl(), 0)
         }
         L3::Ipv6 => {
             let v6 = Ipv6HeaderSlice::from_slice(ip).ok()?;
@@ -156,7 +156,7 @@ impl<'a> Reader<'a> {
         let operation = self.operation(transport, code)?;
 
         let padding = usize::from(flags >> 4 & 3);
-        let payload = &self.0[..self.0.len().checked_sub(padding).ok_or(Invalid::Length)?];
+        let payload = part(self.0, ..self.0.len().checked_sub(padding).ok_or(Invalid::Length)?);
         if !self.0.is_empty() && !carries_data(operation) {
             return Err(Invalid::Length);
         }

@@ -1,10 +1,11 @@
 //! From headers to bytes.
 
+use az::SaturatingAs;
 use cxemu_pcie::DmaError;
 use etherparse::{IpNumber, UdpHeader};
 
 use super::{IPV4_LEN, IPV6_LEN, icrc, ip_len};
-use crate::headers::{L3, MIN_FRAME_LEN, ether_type, set_be16};
+use crate::headers::{L3, MIN_FRAME_LEN, ether_type, part, put, set_be16};
 use crate::{
     Acknowledgement, Atomic, Operation, Packet, Position, ROCE_PORT, Remote, RoceHeader, Trailer,
     Train, Transport, offload,
@@ -51,19 +52,19 @@ impl Encoder {
         let ip = self.frame.len();
         let ip_header = header.ip_header(payload.len(), self.identification);
         self.identification = self.identification.wrapping_add(1);
-        self.frame.extend(&ip_header[IPV6_LEN - ip_len(l3)..]);
+        self.frame.extend(part(&ip_header, IPV6_LEN - ip_len(l3)..));
         let udp_len = UdpHeader::LEN + header.transport_len(payload.len());
-        self.halves([route.source_port, ROCE_PORT, udp_len as u16, 0]);
+        self.halves([route.source_port, ROCE_PORT, udp_len.saturating_as::<u16>(), 0]);
 
         let padding = payload.len().next_multiple_of(4) - payload.len();
-        self.base_header(header, padding as u8);
+        self.base_header(header, padding.saturating_as::<u8>());
         if header.transport == Transport::Xrc && !header.is_response() {
             self.tagged(0, header.xrc_srq.0);
         }
         self.extended_headers(header.operation);
         payload.append_to(&mut self.frame)?;
         self.frame.resize(self.frame.len() + padding, 0);
-        let sum = icrc(l3, &self.frame[ip..]);
+        let sum = icrc(l3, part(&self.frame, ip..));
         self.frame.extend(if header.corrupt { sum.map(|byte| !byte) } else { sum });
         self.frame.resize(self.frame.len().max(MIN_FRAME_LEN), 0);
         Ok(())
@@ -156,19 +157,19 @@ impl RoceHeader {
         let mut bytes = [0; IPV6_LEN];
         if route.is_ipv4() {
             let ip = &mut bytes[IPV6_LEN - IPV4_LEN..];
-            ip[..2].copy_from_slice(&[0x45, route.traffic_class]);
-            set_be16(ip, 2, (IPV4_LEN + udp_len) as u16);
+            put(ip, 0, &[0x45, route.traffic_class]);
+            set_be16(ip, 2, (IPV4_LEN + udp_len).saturating_as::<u16>());
             set_be16(ip, 4, identification);
             set_be16(ip, 6, DONT_FRAGMENT);
-            ip[8..10].copy_from_slice(&[route.hop_limit, IpNumber::UDP.0]);
-            ip[12..16].copy_from_slice(&source[12..]);
-            ip[16..].copy_from_slice(&destination[12..]);
+            put(ip, 8, &[route.hop_limit, IpNumber::UDP.0]);
+            put(ip, 12, &source[12..]);
+            put(ip, 16, &destination[12..]);
             set_be16(ip, 10, !offload::checksum(ip));
         } else {
             let first =
                 6 << 28 | u32::from(route.traffic_class) << 20 | route.flow_label & 0xf_ffff;
             bytes[..4].copy_from_slice(&first.to_be_bytes());
-            set_be16(&mut bytes, 4, udp_len as u16);
+            set_be16(&mut bytes, 4, udp_len.saturating_as::<u16>());
             bytes[6..8].copy_from_slice(&[IpNumber::UDP.0, route.hop_limit]);
             bytes[8..24].copy_from_slice(&source);
             bytes[24..].copy_from_slice(&destination);

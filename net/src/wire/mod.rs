@@ -26,6 +26,7 @@ fn ip_len(l3: L3) -> usize {
 }
 
 /// The invariant CRC of the bytes from the IP header to the padding, which include a whole BTH.
+#[expect(clippy::indexing_slicing, reason = "the offsets are constants within the headers")]
 fn icrc(l3: L3, packet: &[u8]) -> [u8; ICRC_LEN] {
     let udp = ip_len(l3);
     let (headers, rest) = packet.split_at(udp + UdpHeader::LEN + BTH_LEN);

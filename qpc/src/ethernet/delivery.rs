@@ -1,5 +1,6 @@
 //! A received frame as its buffer and its completion show it.
 
+use az::SaturatingAs;
 use cxemu_ifc::{Cqe, CqeOpcode, Qpn};
 use cxemu_net::Payload;
 use cxemu_net::offload::{self, Inspection, L3, L4};
@@ -50,7 +51,7 @@ impl<'a> Delivery<'a> {
             (None, _) => ([frame, &[]], headers.sum),
         };
         let cqe = cqe
-            .with_byte_cnt((parts[0].len() + parts[1].len()) as u32)
+            .with_byte_cnt((parts[0].len() + parts[1].len()).saturating_as::<u32>())
             .with_check_sum(sum)
             .with_l2_ok(true)
             .with_l3_ok(headers.l3_ok)

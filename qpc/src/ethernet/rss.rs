@@ -24,6 +24,7 @@ pub struct Rqt {
 }
 
 /// The hash of the fields that a TIR selects, and the completion's code for those fields.
+#[expect(clippy::indexing_slicing, reason = "the four fields make two pairs")]
 fn hash(tir: &Tirc, headers: &Inspection<'_>) -> (u32, u8) {
     let selector = tir.rx_hash_field_selector_outer();
     let l3 = if selector.l3_prot_type() { L3::Ipv6 } else { L3::Ipv4 };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use az::SaturatingAs;
 use cxemu_ifc::{Cqe, Wq};
 use cxemu_net::Time;
 use cxemu_net::offload::Run;
@@ -138,7 +139,8 @@ impl Strides {
         let run = merge.run.followed_by(&next.run, next.most_ip_payload);
         let Some(run) = run.filter(|_| self.fits(len)) else { return Ok(false) };
         let (end, merge) = (merge.len, Merge { run, len, ..*merge });
-        self.place(path, buffers, end, &[&delivery.frame[next.run.start..][..next.run.len]])?;
+        let data = delivery.frame.get(next.run.start..next.run.start + next.run.len);
+        self.place(path, buffers, end, &[data.unwrap_or_default()])?;
         self.merge = Some(merge);
         Ok(true)
     }
@@ -153,7 +155,7 @@ impl Strides {
         let cqe = match run.segments {
             1 => first,
             _ => first
-                .with_byte_cnt(len as u32)
+                .with_byte_cnt(len.saturating_as::<u32>())
                 .with_check_sum(run.sum)
                 .with_l4_type(TCP_WITH_ACK_AND_DATA)
                 .with_lro_segments(run.segments)
@@ -186,8 +188,8 @@ impl Strides {
         strides: usize,
     ) -> Result<(), Loss> {
         let wqe = self.wqe.as_ref().ok_or(Loss::NoBuffer)?;
-        let cqe = cqe.with_wqe_id(wqe.index).with_strides(strides as u16);
-        buffers.complete(path, wqe, cqe.with_wqe_counter(self.used as u16))?;
+        let cqe = cqe.with_wqe_id(wqe.index).with_strides(strides.saturating_as::<u16>());
+        buffers.complete(path, wqe, cqe.with_wqe_counter(self.used.saturating_as::<u16>()))?;
         self.used += strides;
         if self.used >= self.count {
             self.abandon();

@@ -1,5 +1,6 @@
 //! Unreliable datagrams, for UD QPs and the GSI QP.
 
+use az::SaturatingAs;
 use cxemu_counters::QCounter;
 use cxemu_ifc::{AddressVector, CqeOpcode, Qpn, ServiceType};
 use cxemu_net::{DEFAULT_P_KEY, Mac, Operation, Payload, RoceHeader, Train};
@@ -75,7 +76,7 @@ impl Qp {
             .completion(self.qpn)
             .with_opcode(immediate.map_or(CqeOpcode::SEND, |_| CqeOpcode::SEND_IMMEDIATE))
             .with_immediate(immediate.unwrap_or(DEFAULT_P_KEY.into()))
-            .with_byte_cnt((grh.len() + payload.len()) as u32)
+            .with_byte_cnt((grh.len() + payload.len()).saturating_as::<u32>())
             .with_solicited(header.solicited)
             .with_source_qpn(source)
             .with_grh(1)

@@ -10,6 +10,7 @@ mod retire;
 mod retry;
 mod work;
 
+use az::SaturatingAs;
 use cxemu_counters::{QCounter, SetRef};
 use cxemu_ifc::{Cqe, CqeOpcode, Eqe, EventType, QpState, Qpc, Qpn, ServiceType, Srqn};
 use cxemu_net::{Operation, Psn, RoceHeader, Route, Time, Train, Transport};
@@ -283,5 +284,5 @@ impl Qp {
 
 #[inline]
 fn packets_for(len: usize, log_mtu: u32) -> u32 {
-    len.div_ceil(1 << log_mtu).max(1) as u32
+    len.div_ceil(1 << log_mtu).max(1).saturating_as::<u32>()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use az::SaturatingAs;
 use cxemu_counters::QCounter;
 use cxemu_ifc::{CqeOpcode, EventType, QpState, Srqn};
 use cxemu_net::{
@@ -377,7 +378,7 @@ impl Qp {
     ) {
         let Some(wqe) = self.responder.receive.take() else { return };
         let cqe = wqe.completion(self.qpn).with_opcode(opcode).with_immediate(immediate);
-        let cqe = cqe.with_byte_cnt(len as u32).with_solicited(header.solicited);
+        let cqe = cqe.with_byte_cnt(len.saturating_as::<u32>()).with_solicited(header.solicited);
         self.complete(path, wqe.owner.cqn, cqe.with_source_qpn(self.context.remote_qpn()));
     }
 

@@ -1,5 +1,6 @@
 //! The requester's receiving half: responses complete WQEs, in order.
 
+use az::SaturatingAs;
 use cxemu_counters::QCounter;
 use cxemu_ifc::{CqeOpcode, QpState};
 use cxemu_net::{Acknowledgement, Operation, Payload, Position, Psn, Train};
@@ -151,7 +152,11 @@ impl Qp {
         self.requester.runnable = true;
         if let Some(wqe) = self.pop_oldest().filter(|wqe| wqe.control.signalled()) {
             let cqe = send_completion(wqe.control, self.qpn, self.context.user_index());
-            self.complete(path, self.context.cqn_snd(), cqe.with_byte_cnt(wqe.data.len() as u32));
+            self.complete(
+                path,
+                self.context.cqn_snd(),
+                cqe.with_byte_cnt(wqe.data.len().saturating_as::<u32>()),
+            );
         }
     }
 

@@ -1,5 +1,6 @@
 //! A send WQE, parsed and checked.
 
+use az::SaturatingAs;
 use cxemu_ifc::{
     AddressVector, AtomicSegment, ControlSegment, MemoryKey, Qpc, RemoteSegment, ServiceType, Srqn,
     WqeOpcode, XrcSegment,
@@ -119,7 +120,7 @@ impl Wqe {
         if let Work::Write(remote, _) | Work::Read(remote) | Work::Atomic(remote, _) =
             &mut self.work
         {
-            remote.len = len as u32;
+            remote.len = len.saturating_as::<u32>();
         }
         Ok(())
     }
