@@ -88,8 +88,6 @@ fn tables_with_features_that_are_not_advertised_are_refused() -> Result<()> {
     for input in [
         plain.with_other_vport(true),
         plain.with_table_type(FlowTableType(4)),
-        plain.with_flow_table_context(context.with_decap_en(true)),
-        plain.with_flow_table_context(context.with_reformat_en(true)),
         plain.with_flow_table_context(context.with_sw_owner(true)),
         plain.with_flow_table_context(context.with_termination_table(true)),
         plain.with_flow_table_context(context.with_table_miss_action(MissAction(2))),

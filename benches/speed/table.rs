@@ -120,6 +120,11 @@ fn in_process(figures: &Figures) {
             row(figures, &title, &name, Gigabits, with, RatioAtLeast(target));
         }
     }
+    for len in [64, MIB] {
+        let (title, rc) =
+            (format!("In-process DC WRITE, {}", size_name(len)), format!("rc/write/{len}"));
+        row(figures, &title, &format!("dc/write/{len}"), Gigabits, Some(("RC", &rc)), Shown);
+    }
     let (capture, plain) = (format!("capture/write/{MIB}"), format!("plain/write/{MIB}"));
     row(figures, "WRITE of 1 MiB, captured", &capture, Gigabits, Some(("not", &plain)), Shown);
     let plain = Some(("not", "plain/command"));
@@ -143,4 +148,14 @@ fn in_guest(figures: &Figures) {
     beside_rxe("Guest `ib_write_bw`, 64 B", "singly", Millions, RatioAtLeast(10.0));
     beside_rxe("The same in lists of 32", "lists", Millions, RatioAtLeast(50.0));
     beside_rxe("Guest `ib_read_lat`, median", "latency", Microseconds, RatioAtMost(0.25));
+    let (rc, present) = (format!("cxemu/write/{MIB}"), Some(("present", "page/present")));
+    row(
+        figures,
+        "Guest `ib_write_bw` over DC, 1 MiB",
+        "cxemu/dc",
+        Gigabits,
+        Some(("RC", &rc)),
+        Shown,
+    );
+    row(figures, "Guest WRITE from an absent page", "page/absent", Microseconds, present, Shown);
 }

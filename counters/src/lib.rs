@@ -29,7 +29,7 @@ mod traffic;
 pub use flows::{FlowCounterError, FlowCounters};
 pub use names::NameError;
 pub use replies::Reply;
-pub use sets::{QCounter, QCounterSets, SetError, SetInfo, SetRef, SetRole};
+pub use sets::{QCounter, QCounterSets, SHARED_UID, SetError, SetInfo, SetRef, SetRole};
 pub use traffic::{Cast, Frames, PRIORITIES, Tally};
 
 use std::time::Duration;

@@ -10,7 +10,7 @@ use cxemu_ifc::CounterSetId;
 use strum::EnumCount;
 
 /// The `uid` of a set that QPs of every user context may name.
-const SHARED_UID: u16 = 0xffff;
+pub const SHARED_UID: u16 = 0xffff;
 
 /// One counter of a set, named as the driver names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount)]

@@ -311,13 +311,16 @@ impl Network {
         let card = id.select_card(&mut stations.cards);
         card.transmit(now, id.index(), ready, switch.burst_bytes(), burst);
         for outgoing in burst.packets() {
-            let exit = id.select_card(&mut stations.cards).egress(id.index(), &outgoing);
+            let mut rewritten = Vec::new();
+            let exit =
+                id.select_card(&mut stations.cards).egress(id.index(), &outgoing, &mut rewritten);
+            let packet = outgoing.packet.or_rewritten(&rewritten);
             let Some(Exit { function, loopback, port, crossing }) = exit else { continue };
             let function = FunctionId::new(id.card_index(), function);
             let site = PacketSite { function, direction: Direction::Tx };
             let hop = Hop { site, sender: outgoing.source, loopback, port, crossing };
-            stations.observe(now, hop, outgoing.packet);
-            stations.pass(now, hop, outgoing.packet, |stations, hop, packet| {
+            stations.observe(now, hop, packet);
+            stations.pass(now, hop, packet, |stations, hop, packet| {
                 stations.carry(switch, now, hop, packet);
             });
         }

@@ -120,6 +120,10 @@ impl Record {
             EventType::COMMAND => &["command_slots"],
             EventType::COMPLETION => &["cqn"],
             EventType::PAGE_REQUEST => &["num_pages"],
+            EventType::PAGE_FAULT if eqe.sub_type() == 0 => &["fault_type", "queue", "fault_wqe"],
+            EventType::PAGE_FAULT => {
+                &["fault_type", "queue", "fault_key", "fault_address", "fault_length"]
+            }
             _ => &["queue_type", "queue"],
         };
         let mut data = Fields::at(0, Eqe::DESCRIPTION).decode(&eqe.0);

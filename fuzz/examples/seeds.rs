@@ -74,7 +74,7 @@ fn main() -> Result<()> {
     save(corpus, "frames", frames(File::open(capture)?)?)?;
     // Each kind of request on each kind of QP, made and posted.
     let post = |n: u8| vec![n / 16 * 8, 0, n % 16, 0, 0, 9, 0, 4, 0, 0, 0, 0, 0, 0];
-    save(corpus, "queues", (0..64).map(post))?;
+    save(corpus, "queues", (0..80).map(post))?;
     save(corpus, "registers", [vec![0; 7]])?;
     save(corpus, "rules", examples(&["cmd ", "packet ", "wqe ", "dma ", "startup ", "timer "]))?;
     let (at, rule) = (Target::default(), "packet do=drop".into());

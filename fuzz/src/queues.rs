@@ -1,7 +1,7 @@
 //! WQEs that start sound and are then changed, and accesses to the card's registers.
 
 use cxemu_harness::driver::*;
-use cxemu_ifc::WqeOpcode;
+use cxemu_ifc::{ServiceType, WqeOpcode};
 
 use crate::Step;
 use crate::world::{SERVICES, World, scribble};
@@ -30,8 +30,12 @@ fn request(world: &World, place: usize, step: Step) -> Result<Vec<u8>> {
         _ => Work::umr(&umr),
     };
     let destination = qps[place].destination(&Connection::default())?;
-    let datagram = SERVICES[place] == cxemu_ifc::ServiceType::UD;
-    if datagram { work.to(&destination) } else { work.via(srq.number()) }.to_bytes(SERVICES[place])
+    match SERVICES[place] {
+        ServiceType::UD => work.to(&destination),
+        ServiceType::DCI => work.to(&world.dct),
+        _ => work.via(srq.number()),
+    }
+    .to_bytes(SERVICES[place])
 }
 
 pub fn queues(input: &[u8]) -> Result<()> {
@@ -48,6 +52,7 @@ pub fn queues(input: &[u8]) -> Result<()> {
             4 => drop(world.qps[place].post_raw(0, &wqe)),
             5 => world.ethernet.post(&wqe),
             6 => scribble(&world.device, step),
+            _ if step.action >> 3 == 1 => drop(world.page(step.word & 1 != 0, step.word & 2 != 0)),
             _ => world.work(),
         }
     }

@@ -9,8 +9,8 @@ use cxemu_ifc::ServiceType;
 use crate::Step;
 use crate::ethernet::Ethernet;
 
-pub const SERVICES: [ServiceType; 4] =
-    [ServiceType::RC, ServiceType::UC, ServiceType::UD, ServiceType::XRC];
+pub const SERVICES: [ServiceType; 5] =
+    [ServiceType::RC, ServiceType::UC, ServiceType::UD, ServiceType::XRC, ServiceType::DCI];
 const REGION: usize = 32 << 10;
 const RECEIVES: u64 = 8;
 /// The rounds of work that an input gets at a time, so that a 2 GiB message is no hang.
@@ -23,6 +23,7 @@ pub struct World {
     /// One for each of [`SERVICES`].
     pub qps: Vec<Qp>,
     pub srq: Srq,
+    pub dct: Destination,
     pub ethernet: Ethernet,
 }
 
@@ -41,7 +42,7 @@ impl World {
             let xrcd = (service == ServiceType::XRC).then_some(xrcd);
             let qp = pd.create_qp(&QpOptions { xrcd, ..QpOptions::new(service, &cq) })?;
             match service {
-                ServiceType::UD => qp.activate(&how)?,
+                ServiceType::UD | ServiceType::DCI => qp.activate(&how)?,
                 _ => qp.connect_one_way(&qp, &how)?,
             }
             (0..RECEIVES)
@@ -51,11 +52,23 @@ impl World {
         };
         let qps = SERVICES.into_iter().map(connect).collect::<Result<_>>()?;
         let ethernet = Ethernet::new(&pd, &cq, &region)?;
-        Ok(Self { device, pd, region, qps, srq, ethernet })
+        let shared = pd.create_srq(SrqOptions::default())?;
+        (0..RECEIVES).try_for_each(|id| shared.post(id, &room))?;
+        let dct = pd.create_dct(&shared, &cq, 1, &how)?.destination(1)?;
+        Ok(Self { device, pd, region, qps, srq, dct, ethernet })
     }
 
     pub fn work(&self) {
         work(self.device.testbed());
+    }
+
+    /// Takes the region's pages away or brings them back, and answers the page faults so far.
+    pub fn page(&self, present: bool, found: bool) -> Result<()> {
+        self.region.set_present(present)?;
+        self.device.take_events()?.into_iter().try_for_each(|event| match event {
+            Event::PageFault(fault) => self.device.resume(fault, found),
+            _ => Ok(()),
+        })
     }
 
     /// Sends something over each queue, and then checks that the card recovers.

@@ -3,10 +3,11 @@
 use az::WrappingAs;
 use cxemu_ifc::{ControlSegment, CqDoorbell, InitSegment, Layout, UAR_SIZE, UarPage, uar};
 use cxemu_net::Time;
+use cxemu_qpc::OWN_BAR;
 
 use crate::command_queue::{LOG_SLOT_SIZE, LOG_SLOTS};
 use crate::identity::{FIRMWARE_VERSION, HARDWARE_ID};
-use crate::{Function, StartupStage};
+use crate::{Function, StartupStage, device_memory};
 
 const COMMAND_INTERFACE: u16 = 5;
 const QUEUE_ADDRESS_HIGH: u64 = 0x10;
@@ -17,10 +18,13 @@ const FULL_DRIVER: u8 = 0;
 const DISABLED: u8 = 1;
 
 impl Function {
-    /// Reads BAR0. Only the init segment holds anything.
+    /// Reads BAR0. Only the init segment and the device memory hold anything.
     pub fn bar_read(&mut self, now: Time, offset: u64, data: &mut [u8]) {
         if self.health.absent {
             return data.fill(0xff);
+        }
+        if self.session.device_memory.bytes.read(OWN_BAR + offset, data).is_ok() {
+            return;
         }
         let segment = self.init_segment(now);
         let held = usize::try_from(offset).ok().and_then(|offset| segment.0.get(offset..));
@@ -58,6 +62,10 @@ impl Function {
         let word = data.first_chunk().map(|word| u32::from_be_bytes(*word));
         match (offset, word) {
             _ if self.health.absent => {}
+            _ if device_memory::PLACE.contains(&offset) => {
+                // This fails before the first allocation, when nobody can own the bytes.
+                let _ = self.session.device_memory.bytes.write(OWN_BAR + offset, data);
+            }
             (QUEUE_ADDRESS_HIGH, Some(high)) => self.commands.address_high = high,
             (QUEUE_ADDRESS_LOW, Some(low)) if low >> 8 & 7 == u32::from(FULL_DRIVER) => {
                 // A driver that starts is not the one that made the objects.
@@ -83,8 +91,10 @@ impl Function {
             (uar::CQ_ARM, Some(bytes)) => path.arm_cq(now, CqDoorbell(u64::from_be_bytes(*bytes))),
             (uar::EQ_ARM, _) => path.events.ring(&path.memory, word, true),
             (uar::EQ_UPDATE, _) => path.events.ring(&path.memory, word, false),
-            (uar::SEND.., Some(bytes)) => {
-                path.ring_send(now, ControlSegment::from_prefix(bytes).qpn())
+            // What else falls in a send register is the rest of a WQE, copied there for BlueFlame.
+            (uar::SEND.., Some(bytes)) if offset.is_multiple_of(uar::SEND_REGISTER) => {
+                let control = ControlSegment::from_prefix(bytes);
+                path.ring_send(now, control.qpn(), Some(control.index()));
             }
             _ => {}
         }

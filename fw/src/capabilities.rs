@@ -2,18 +2,20 @@
 
 use az::SaturatingAs;
 use cxemu_ifc::{
-    AtomicCaps, CapabilityType, CmdHcaCap, DebugCap, Description, ESwitchCap, FlowTableEswitchCap,
-    FlowTableNicCap, Layout, PerProtocolNetworkingOffloadCaps, RoceCap,
+    AtomicCaps, CapabilityType, CmdHcaCap, DebugCap, Description, DeviceMemCap, ESwitchCap,
+    FlowTableEswitchCap, FlowTableNicCap, Layout, OdpCap, OdpPerTransportServiceCap, OdpSchemeCap,
+    PerProtocolNetworkingOffloadCaps, RoceCap,
 };
 use cxemu_net::ROCE_PORT;
 use cxemu_qpc::limits;
 use zerocopy::IntoBytes;
 
-use crate::Function;
 use crate::commands::flow_tables;
+use crate::contexts::{LOG_CONTEXTS, LOG_UMEMS};
 use crate::error::{CommandError, Result, require};
 use crate::eswitch::capabilities as manager;
 use crate::identity::BAR0_SIZE;
+use crate::{Function, device_memory};
 
 pub(crate) const LOG_ADDRESS_LIST: u8 = 7;
 pub(crate) const LOG_VLAN_LIST: u8 = 12;
@@ -31,6 +33,8 @@ const HOST_BYTE_ORDER: u8 = 1;
 pub const CAPABILITY_BLOCKS: &[(CapabilityType, &Description)] = &[
     (CapabilityType::GENERAL, CmdHcaCap::DESCRIPTION),
     (CapabilityType::ETHERNET, PerProtocolNetworkingOffloadCaps::DESCRIPTION),
+    (CapabilityType::ODP, OdpCap::DESCRIPTION),
+    (CapabilityType::DEVICE_MEMORY, DeviceMemCap::DESCRIPTION),
     (CapabilityType::ATOMIC, AtomicCaps::DESCRIPTION),
     (CapabilityType::ROCE, RoceCap::DESCRIPTION),
     (CapabilityType::DEBUG, DebugCap::DESCRIPTION),
@@ -84,7 +88,26 @@ fn general(function: &Function) -> CmdHcaCap {
         .with_cq_oi(true)
         .with_cq_resize(true)
         .with_cq_moderation(true);
-    let counters = features
+    let extras = features
+        .with_log_max_uctx(LOG_CONTEXTS)
+        .with_log_max_umem(LOG_UMEMS)
+        .with_pg(true)
+        .with_fixed_buffer_size(true)
+        .with_null_mkey(true)
+        .with_dct(true)
+        .with_lag_dct(1)
+        .with_log_max_ra_req_dc(limits::LOG_READS)
+        .with_log_max_ra_res_dc(limits::LOG_READS)
+        .with_max_wqe_sz_sq_dc(limits::SEND_WQE_BYTES)
+        .with_device_memory(true)
+        .with_log_min_stride_sz_rq(6)
+        .with_log_max_stride_sz_rq(13)
+        .with_cqe_128_always(true)
+        .with_cqe_compression(true)
+        .with_cqe_compression_128(true)
+        .with_cqe_compression_max_num(limits::COMPRESSED_CQES)
+        .with_mini_cqe_resp_stride_index(true);
+    let counters = extras
         .with_max_qp_cnt(function.path.counters.sets.limit().into())
         .with_rts2rts_qp_counters_set_id(true)
         .with_modify_rq_counter_set_id(true)
@@ -168,6 +191,17 @@ fn atomic() -> AtomicCaps {
         .with_supported_atomic_req_8B_endianness_mode_1(true)
         .with_atomic_operations(COMPARE_SWAP_AND_FETCH_ADD)
         .with_atomic_size_qp(EIGHT_BYTES)
+        .with_atomic_size_dc(EIGHT_BYTES)
+}
+
+fn paging() -> OdpCap {
+    let all = OdpPerTransportServiceCap::all_declared();
+    let scheme = OdpSchemeCap::default()
+        .with_rc_odp_caps(all)
+        .with_xrc_odp_caps(all)
+        .with_dc_odp_caps(all)
+        .with_ud_odp_caps(OdpPerTransportServiceCap::default().with_send(true));
+    OdpCap::default().with_transport_page_fault_scheme_cap(scheme)
 }
 
 fn roce() -> RoceCap {
@@ -195,6 +229,8 @@ impl Function {
                 .to_vec(),
             CapabilityType::GENERAL => general(self).as_bytes().to_vec(),
             CapabilityType::ETHERNET => ethernet().as_bytes().to_vec(),
+            CapabilityType::ODP => paging().0.to_vec(),
+            CapabilityType::DEVICE_MEMORY => device_memory::capabilities().0.to_vec(),
             CapabilityType::ATOMIC => atomic().as_bytes().to_vec(),
             CapabilityType::ROCE => roce().as_bytes().to_vec(),
             CapabilityType::DEBUG => DebugCap::default().with_stall_detect(true).0.to_vec(),
@@ -228,6 +264,8 @@ impl Function {
                 let mode = AtomicCaps::from_prefix(bytes).atomic_req_8B_endianness_mode();
                 require(mode == HOST_BYTE_ORDER, CommandError::UNSUPPORTED)
             }
+            // All that the driver can ask for is on already.
+            CapabilityType::ODP => Ok(()),
             CapabilityType::ROCE => require(
                 RoceCap::from_prefix(bytes).sw_r_roce_src_udp_port(),
                 CommandError::UNSUPPORTED,

@@ -104,8 +104,14 @@ impl Card {
     }
 
     /// Steers and counts a packet of a function's burst, and says where it goes if anywhere.
+    /// A frame that its function's tables change goes on as `rewritten`, which starts empty.
     #[inline]
-    pub fn egress(&mut self, from: u8, outgoing: &Outgoing<'_>) -> Option<Exit> {
+    pub fn egress(
+        &mut self,
+        from: u8,
+        outgoing: &Outgoing<'_>,
+        rewritten: &mut Vec<u8>,
+    ) -> Option<Exit> {
         let port = self.port_for(from, outgoing.affinity);
         let is_dual = self.function(from).path.second_port.is_some();
         let (vport, roce_port) = match (outgoing.packet, outgoing.affinity) {
@@ -115,23 +121,25 @@ impl Card {
         if vport != from && self.roce_owner(vport) != (MASTER, roce_port) {
             return None;
         }
-        let Egress { loopback, wire } = self.function(from).path.egress(outgoing, roce_port);
+        let Egress { loopback, wire } =
+            self.function(from).path.egress(outgoing, roce_port, rewritten);
+        let packet = outgoing.packet.or_rewritten(rewritten);
         if !loopback && !wire {
             return None;
         }
-        let (frames, counters) = (outgoing.packet.frames(), self.function(vport).counters_mut());
+        let (frames, counters) = (packet.frames(), self.function(vport).counters_mut());
         counters.vport_sent(frames);
         if loopback {
             counters.vport_looped(frames);
         }
         let Ways { crossing, uplink } = match self.roster.eswitch {
-            Some(_) if wire => self.switch_sent(vport, outgoing.source, &outgoing.packet),
+            Some(_) if wire => self.switch_sent(vport, outgoing.source, &packet),
             _ => Ways { uplink: wire.then_some(port), ..Ways::default() },
         };
         // A LAG makes one uplink of both.
         let port = uplink.filter(|_| self.lag().is_none()).unwrap_or(port);
         let path = &mut self.function(port).path;
-        let sent = uplink.is_some() && path.port.send(&outgoing.packet, &mut path.counters);
+        let sent = uplink.is_some() && path.port.send(&packet, &mut path.counters);
         let function = if from == MASTER && !loopback { port } else { vport };
         let exit = Exit { function, loopback, port: sent.then_some(port), crossing };
         (loopback || sent || !crossing.is_empty()).then_some(exit)

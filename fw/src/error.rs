@@ -43,6 +43,11 @@ impl CommandError {
     /// A page is not aligned, or has been given before.
     pub(crate) const BAD_PAGE: Self = Self::new(Status::BAD_PARAMETER, 0xce_0014);
     pub(crate) const READ_ONLY: Self = Self::new(Status::BAD_OPERATION, 0xce_0015);
+    pub(crate) const NO_SUCH_CONTEXT: Self = Self::new(Status::BAD_PARAMETER, 0xce_0016);
+    /// The command names an object of another user context.
+    pub(crate) const NOT_OWNER: Self = Self::new(Status::BAD_RESOURCE, 0xce_0017);
+    /// Another allocation has this device memory.
+    pub(crate) const TAKEN: Self = Self::new(Status::NO_RESOURCES, 0xce_0018);
 
     /// The failure with this status and syndrome.
     pub const fn new(status: Status, syndrome: u32) -> Self {

@@ -15,9 +15,11 @@ use cxemu_qpc::{
 use crate::capabilities::Choices;
 use crate::command_queue::CommandQueue;
 use crate::commands::{Lag, Vport};
+use crate::contexts::Contexts;
+use crate::device_memory::{self, DeviceMemory};
 use crate::eswitch::Eswitch;
 use crate::health::Health;
-use crate::identity::{BAR0_SIZE, Nameplate, identity};
+use crate::identity::{Nameplate, identity};
 use crate::registers::StallLimits;
 use crate::{CardSettings, Place, Role, StartupStage};
 
@@ -54,6 +56,8 @@ pub(crate) struct Session {
     pub uars: Table<UarPage, ()>,
     pub xrcds: Table<Xrcdn, ()>,
     pub transport_domains: Table<Tdn, ()>,
+    pub contexts: Contexts,
+    pub device_memory: DeviceMemory,
     pub vport: Vport,
     /// Whether the function has lent its port to the master of a dual-port device.
     pub affiliated: bool,
@@ -71,9 +75,13 @@ impl Default for Session {
             phase: Phase::Disabled,
             choices: Choices::default(),
             pages: BTreeSet::new(),
-            uars: Table::new(FIRST_UAR..(BAR0_SIZE / UAR_SIZE).saturating_as::<u32>()),
+            uars: Table::new(
+                FIRST_UAR..(device_memory::PLACE.start / UAR_SIZE).saturating_as::<u32>(),
+            ),
             xrcds: Table::new(1..1 << limits::LOG_DOMAINS),
             transport_domains: Table::new(1..1 << limits::LOG_DOMAINS),
+            contexts: Contexts::default(),
+            device_memory: DeviceMemory::default(),
             vport: Vport::default(),
             affiliated: false,
             lag: None,
@@ -96,6 +104,8 @@ pub struct Function {
     pub(crate) commands: CommandQueue,
     pub(crate) session: Session,
     pub(crate) path: DataPath,
+    /// What `path.memory` is without the device memory.
+    pub(crate) guest_memory: GuestMemory,
     pub(crate) cable: bool,
     pub(crate) health: Health,
     /// How often all objects have been discarded.
@@ -115,6 +125,7 @@ impl Function {
             commands: CommandQueue::default(),
             session: Session::default(),
             path: Self::empty_path(settings, place, nameplate.mac),
+            guest_memory: GuestMemory::default(),
             cable: true,
             health: Health::default(),
             sessions: 0,
@@ -146,7 +157,7 @@ impl Function {
         self.update_link();
         let empty = Self::empty_path(self.settings, self.place, self.nameplate.mac);
         let old = std::mem::replace(&mut self.path, empty);
-        (self.path.memory, self.path.counters) = (old.memory, old.counters);
+        (self.path.memory, self.path.counters) = (self.guest_memory.clone(), old.counters);
         self.path.sites = old.sites;
         self.path.counters.release_all();
     }
@@ -202,7 +213,10 @@ impl Function {
 
     /// Gives the function the guest memory that its DMA reaches from now on.
     pub fn set_memory(&mut self, memory: GuestMemory) {
-        self.path.memory = memory;
+        // With no guest memory, the map stays empty to say so.
+        let own = &self.session.device_memory.bytes;
+        self.path.memory = if memory.is_empty() { memory.clone() } else { memory.with(own) };
+        self.guest_memory = memory;
     }
 
     /// The guest memory that the function's DMA reaches.

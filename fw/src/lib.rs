@@ -21,6 +21,8 @@ mod capabilities;
 mod card;
 mod command_queue;
 mod commands;
+mod contexts;
+mod device_memory;
 mod error;
 mod eswitch;
 mod function;

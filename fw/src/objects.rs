@@ -1,12 +1,13 @@
 //! A listing of a function's live objects.
 
+use az::SaturatingAs;
 use cxemu_counters::SetInfo;
-use cxemu_ifc::{FlowTableId, FlowTableType, Id};
+use cxemu_ifc::{FlowTableId, FlowTableType, Id, IdSpace};
 use cxemu_qpc::{QueueKind, Table};
-use cxemu_steering::{Miss, Steering};
+use cxemu_steering::{Miss, Rewrite, Steering};
 use serde::Serialize;
 
-use crate::Function;
+use crate::{Function, device_memory};
 
 /// A property of an object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -58,6 +59,17 @@ fn describe_queue(queue: &QueueKind) -> (&'static str, Details) {
             ];
             ("qp", details)
         }
+        QueueKind::Dct(dct) => {
+            let context = &dct.context;
+            (
+                "dct",
+                vec![
+                    ("pd", number(context.pd().0)),
+                    ("q_counter", number(context.counter_set_id().0)),
+                    ("key_violations", number(context.dc_access_key_violation_count())),
+                ],
+            )
+        }
         QueueKind::Sq(sq) => {
             ("sq", vec![("state", text(sq.query().state())), ("cq", number(sq.query().cqn().0))])
         }
@@ -101,7 +113,8 @@ impl Function {
     pub fn objects(&self) -> Vec<ObjectInfo> {
         let (path, session) = (&self.path, &self.session);
         let queues = path.queues.iter().map(|(qpn, queue)| {
-            let (kind, details) = describe_queue(&queue.kind);
+            let (kind, mut details) = describe_queue(&queue.kind);
+            details.push(("uid", number(session.contexts.owner((IdSpace::Qpn, qpn.0)))));
             ObjectInfo { kind, id: qpn.0, details }
         });
         let groups = (0..).zip(path.addresses.groups()).map(|(id, (gid, members))| {
@@ -117,11 +130,24 @@ impl Function {
             id: first.0,
             details: vec![("counters", number(len))],
         });
-        let markings = path.steering.markings().map(|(id, marking)| ObjectInfo {
-            kind: "modify_header",
-            id: id.0,
-            details: vec![("mask", number(marking.mask)), ("metadata", number(marking.value))],
+        let rewrites = path.steering.rewrites().map(|(id, rewrite)| {
+            let (kind, details) = match rewrite {
+                Rewrite::Metadata { mask, value } => {
+                    ("modify_header", vec![("mask", number(*mask)), ("metadata", number(*value))])
+                }
+                Rewrite::Fields(changes) => {
+                    ("modify_header", vec![("actions", number(changes.len() as u64))])
+                }
+                Rewrite::Tunnel(_) => ("packet_reformat", Vec::new()),
+            };
+            ObjectInfo { kind, id: id.0, details }
         });
+        let device_memory =
+            session.device_memory.allocations.iter().map(|(start, end)| ObjectInfo {
+                kind: "device_memory",
+                id: (start - device_memory::PLACE.start).saturating_as(),
+                details: vec![("bytes", number(end - start))],
+            });
         let sub_functions = session.eswitch.sub_functions.iter().filter(|(_, sf)| sf.allocated);
         let sub_functions = sub_functions.map(|(vport, sf)| {
             let index = self.behind(*vport).ok().and_then(|at| self.settings.roster().index(at));
@@ -130,7 +156,12 @@ impl Function {
             ObjectInfo { kind: "sf", id: vport.0.into(), details }
         });
         let kinds = [
-            markings.collect(),
+            rewrites.collect(),
+            device_memory.collect(),
+            list("uctx", &session.contexts.contexts, |()| Vec::new()),
+            list("umem", &session.contexts.umems, |umem| {
+                vec![("pages", number(umem.pages as u64))]
+            }),
             sub_functions.collect(),
             sets.collect(),
             flow_counters.collect(),

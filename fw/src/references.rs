@@ -1,9 +1,10 @@
 //! References from one object to another, which keep the other from being destroyed.
 
-use cxemu_ifc::{Cqn, Eqn, Id, Pdn, Qpn, Rqtn, Srqn, Tdn, Tisn, UarPage, Xrcdn};
+use cxemu_ifc::{Cqn, Eqn, Id, IdSpace, Pdn, Qpn, Rqtn, Srqn, Tdn, Tisn, UarPage, Xrcdn};
 use cxemu_qpc::{QueueKind, Table};
 
 use crate::Function;
+use crate::contexts::Key;
 use crate::error::{CommandError, Result, require};
 
 /// An object that a context names.
@@ -18,6 +19,22 @@ pub(crate) enum Reference {
     Tis(Tisn),
     Rq(Qpn),
     Rqt(Rqtn),
+}
+
+impl Reference {
+    fn key(self) -> Key {
+        match self {
+            Self::Pd(id) => (IdSpace::Pdn, id.0),
+            Self::Cq(id) => (IdSpace::Cqn, id.0),
+            Self::Eq(id) => (IdSpace::Eqn, id.0),
+            Self::Srq(id) => (IdSpace::Srqn, id.0),
+            Self::Xrcd(id) => (IdSpace::Xrcdn, id.0),
+            Self::TransportDomain(id) => (IdSpace::Tdn, id.0),
+            Self::Tis(id) => (IdSpace::Tisn, id.0),
+            Self::Rq(id) => (IdSpace::Qpn, id.0),
+            Self::Rqt(id) => (IdSpace::Rqtn, id.0),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +80,7 @@ impl Function {
     ) -> Result<T> {
         let good = references.iter().all(|reference| self.change(*reference, Change::None));
         require(good, CommandError::BAD_REFERENCE)?;
+        references.iter().try_for_each(|reference| self.session.contexts.check(reference.key()))?;
         let created = create(self)?;
         for reference in references {
             self.change(*reference, Change::Hold);
@@ -79,6 +97,7 @@ impl Function {
 
     /// A UAR must exist when a queue names it, but may be freed first, as at a process's exit.
     pub(crate) fn check_uar(&self, page: UarPage) -> Result<()> {
-        require(self.session.uars.contains(page), CommandError::BAD_REFERENCE)
+        require(self.session.uars.contains(page), CommandError::BAD_REFERENCE)?;
+        self.session.contexts.check((IdSpace::UarPage, page.0))
     }
 }

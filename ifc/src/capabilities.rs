@@ -19,11 +19,15 @@ layouts! {
         log_max_mkey: u8 = 0xea, 6;
         log_max_eq: u8 = 0xfc, 4;
         max_indirection: u8 = 0x100, 8;
+        fixed_buffer_size: bool = 0x108, 1;
         log_max_mrw_sz: u8 = 0x109, 7;
         umr_extended_translation_offset: bool = 0x118, 1;
+        null_mkey: bool = 0x119, 1;
         log_max_klm_list_size: u8 = 0x11a, 6;
         qpc_extension: bool = 0x122, 1;
+        log_max_ra_req_dc: u8 = 0x12a, 6;
         eth_wqe_too_small: bool = 0x132, 1;
+        log_max_ra_res_dc: u8 = 0x13a, 6;
         roce_accl: bool = 0x149, 1;
         log_max_ra_req_qp: u8 = 0x14a, 6;
         log_max_ra_res_qp: u8 = 0x15a, 6;
@@ -42,6 +46,7 @@ layouts! {
         vport_group_manager: bool = 0x1a0, 1;
         nic_flow_table: bool = 0x1a6, 1;
         eswitch_manager: bool = 0x1a7, 1;
+        device_memory: bool = 0x1a8, 1;
         mcam_reg: bool = 0x1a9, 1;
         pcam_reg: bool = 0x1aa, 1;
         local_ca_ack_delay: u8 = 0x1ab, 5;
@@ -55,6 +60,7 @@ layouts! {
         striding_rq: bool = 0x201, 1;
         umr_fence: u8 = 0x20a, 2;
         cmdif_checksum: u8 = 0x210, 2;
+        dct: bool = 0x21a, 1;
         eth_net_offloads: bool = 0x21c, 1;
         roce: bool = 0x21d, 1;
         atomic: bool = 0x21e, 1;
@@ -62,6 +68,7 @@ layouts! {
         cq_resize: bool = 0x221, 1;
         cq_moderation: bool = 0x222, 1;
         cq_period_mode_modify: bool = 0x223, 1;
+        pg: bool = 0x227, 1;
         block_lb_mc: bool = 0x228, 1;
         umr_ptr_rlky: bool = 0x230, 1;
         imaicl: bool = 0x231, 1;
@@ -75,12 +82,14 @@ layouts! {
         log_pg_sz: u8 = 0x258, 8;
         log_bf_reg_size: u8 = 0x26b, 5;
         qp_error_syndrome: bool = 0x273, 1;
+        lag_dct: u8 = 0x276, 2;
         lag_tx_port_affinity: bool = 0x278, 1;
         lag_native_fdb_selection: bool = 0x279, 1;
         lag_master: bool = 0x27b, 1;
         num_lag_ports: u8 = 0x27c, 4;
         max_wqe_sz_sq: u16 = 0x290, 16;
         max_wqe_sz_rq: u16 = 0x2b0, 16;
+        max_wqe_sz_sq_dc: u16 = 0x2d0, 16;
         max_qp_mcg: u32 = 0x2e7, 25;
         flow_counter_bulk_alloc: u8 = 0x310, 8;
         log_max_mcg: u8 = 0x318, 8;
@@ -100,15 +109,24 @@ layouts! {
         log_max_rqt: u8 = 0x38b, 5;
         log_max_rqt_size: u8 = 0x393, 5;
         ext_stride_num_range: bool = 0x3a0, 1;
+        log_max_stride_sz_rq: u8 = 0x3a3, 5;
+        log_min_stride_sz_rq: u8 = 0x3ab, 5;
         log_max_wq_sz: u8 = 0x3db, 5;
         vhca_state: bool = 0x3ea, 1;
         log_max_vlan_list: u8 = 0x3eb, 5;
         log_max_current_mc_list: u8 = 0x3f3, 5;
         log_max_current_uc_list: u8 = 0x3fb, 5;
+        log_max_uctx: u8 = 0x463, 5;
+        log_max_umem: u8 = 0x46b, 5;
         max_num_eqs: u16 = 0x470, 16;
         log_uar_page_sz: u16 = 0x490, 16;
         device_frequency_mhz: u32 = 0x4c0, 32;
         device_frequency_khz: u32 = 0x4e0, 32;
+        mini_cqe_resp_stride_index: bool = 0x5bc, 1;
+        cqe_128_always: bool = 0x5bd, 1;
+        cqe_compression_128: bool = 0x5be, 1;
+        cqe_compression: bool = 0x5bf, 1;
+        cqe_compression_max_num: u16 = 0x5d0, 16;
         affiliate_nic_vport_criteria: u8 = 0x600, 8;
         native_port_num: u8 = 0x608, 8;
         num_vhca_ports: u8 = 0x610, 8;
@@ -133,6 +151,7 @@ layouts! {
         supported_atomic_req_8B_endianness_mode_1: bool = 0x46, 1;
         atomic_operations: u16 = 0x90, 16;
         atomic_size_qp: u16 = 0xb0, 16;
+        atomic_size_dc: u16 = 0xd0, 16;
     }
 
     PerProtocolNetworkingOffloadCaps = mlx5_ifc_per_protocol_networking_offload_caps_bits[0x800] {

@@ -62,12 +62,14 @@ codes! {
     CapabilityType(u16) {
         GENERAL = 0x0,
         ETHERNET = 0x1,
+        ODP = 0x2,
         ATOMIC = 0x3,
         ROCE = 0x4,
         FLOW_TABLE = 0x7,
         ESWITCH_FLOW_TABLE = 0x8,
         ESWITCH = 0x9,
         DEBUG = 0xd,
+        DEVICE_MEMORY = 0xf,
     }
 
     /// A QP's transport.
@@ -76,6 +78,8 @@ codes! {
         UC = 0x1,
         UD = 0x2,
         XRC = 0x3,
+        DCI = 0x5,
+        DCT = 0x6,
         GSI = 0x8,
         UMR = 0xc,
     }
@@ -170,12 +174,14 @@ codes! {
         PORT_CHANGE = 0x09,
         COMMAND = 0x0a,
         PAGE_REQUEST = 0x0b,
+        PAGE_FAULT = 0x0c,
         VHCA_STATE_CHANGE = 0x0f,
         WQ_INVALID_REQUEST = 0x10,
         WQ_ACCESS_ERROR = 0x11,
         SRQ_FATAL = 0x12,
         SRQ_LAST_WQE = 0x13,
         SRQ_LIMIT = 0x14,
+        DCT_DRAINED = 0x1c,
     }
 
     /// The traffic that a flow table sees.

@@ -14,8 +14,10 @@ pub mod uar {
     pub const EQ_ARM: u64 = 0x40;
     /// Sets an EQ's consumer index without arming it.
     pub const EQ_UPDATE: u64 = 0x48;
-    /// From here to the page's end, takes the first 8 bytes of the last WQE posted.
+    /// From here on, each register takes the first 8 bytes of the last WQE posted.
     pub const SEND: u64 = 0x800;
+    /// The distance between those registers.
+    pub const SEND_REGISTER: u64 = 0x100;
 }
 
 /// Arms a CQ for one completion event.

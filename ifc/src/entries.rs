@@ -36,9 +36,10 @@ layouts! {
         srqn in "xrc_srqn": Srqn = 0x8, 24;
     }
 
-    /// The destination of a UD send.
+    /// The destination of a UD send or of a DC request.
     AddressVector = mlx5_av[0x180] {
         q_key in "key": u32 = 0x0, 32;
+        dc_key in "key": u64 = 0x0, 64;
         extended in "dqp_dct": bool = 0x40, 1;
         qpn in "dqp_dct": Qpn = 0x48, 24;
         eth_prio in "stat_rate_sl": u8 = 0x64, 3;
@@ -69,6 +70,21 @@ layouts! {
         length in "byte_count": u32 = 0x1, 31;
         lkey: MemoryKey = 0x20, 32;
         addr: u64 = 0x40, 64;
+    }
+
+    /// Opens the list of an interleaved key, in the place of a KLM.
+    RepeatBlock = mlx5_stride_block_ctrl_seg[0x80] {
+        op: MemoryKey = 0x20, 32;
+        repeat_count: u32 = 0x40, 32;
+        num_entries: u16 = 0x70, 16;
+    }
+
+    /// What an interleaved key takes from one other key in each repetition.
+    RepeatEntry = mlx5_stride_block_entry[0x80] {
+        stride: u16 = 0x0, 16;
+        bcount: u16 = 0x10, 16;
+        key: MemoryKey = 0x20, 32;
+        va: u64 = 0x40, 64;
     }
 
     /// Says how a UMR WQE changes its key. Sizes and offsets are in units of 16 bytes.
@@ -122,8 +138,17 @@ layouts! {
         flow_tag in "sop_drop_qpn": u32 = 0x1c8, 24;
         wqe_counter: u16 = 0x1e0, 16;
         opcode in "op_own": CqeOpcode = 0x1f8, 4;
+        format in "op_own": u8 = 0x1fc, 2;
         solicited in "op_own": bool = 0x1fe, 1;
         owner in "op_own": bool = 0x1ff, 1;
+    }
+
+    /// What differs in a completion from the first of its compressed run.
+    MiniCqe = mlx5_mini_cqe8[0x40] {
+        rx_hash_result: u32 = 0x0, 32;
+        checksum: u16 = 0x0, 16;
+        stridx: u16 = 0x10, 16;
+        byte_cnt: u32 = 0x20, 32;
     }
 
     /// What an error completion holds in place of a [`Cqe`]'s timestamp.
@@ -142,6 +167,12 @@ layouts! {
         function_id in "data.vhca_state.function_id": u16 = 0x110, 16;
         port in "data.port.port": u8 = 0x140, 4;
         cq_syndrome in "data.cq_err.syndrome": u8 = 0x158, 8;
+        fault_key in "data.page_fault.rdma.r_key": MemoryKey = 0x120, 32;
+        fault_wqe in "data.page_fault.wqe.wqe_index": u16 = 0x130, 16;
+        fault_length in "data.page_fault.rdma.rdma_op_len": u32 = 0x160, 32;
+        fault_token in "data.page_fault.wqe.token": u32 = 0x160, 32;
+        fault_address in "data.page_fault.rdma.rdma_va": u64 = 0x180, 64;
+        fault_type in "data.page_fault.wqe.pftype_wq": u8 = 0x1c0, 8;
         queue_type in "data.qp_srq.type": u8 = 0x1a0, 8;
         queue in "data.qp_srq.qp_srq_n": u32 = 0x1c8, 24;
         cqn in "data.comp.cqn": Cqn = 0x1c8, 24;

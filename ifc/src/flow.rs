@@ -27,6 +27,8 @@ bitflags::bitflags! {
         const DROP = 1 << 1;
         const FORWARD = 1 << 2;
         const COUNT = 1 << 3;
+        const REFORMAT = 1 << 4;
+        const DECAPSULATE = 1 << 5;
         const MODIFY_HEADER = 1 << 6;
     }
 
@@ -165,6 +167,7 @@ layouts! {
         extended_destination: bool = 0x80, 1;
         destination_list_size: u32 = 0x88, 24;
         flow_counter_list_size: u32 = 0xa8, 24;
+        packet_reformat_id: ReformatId = 0xc0, 32;
         modify_header_id: ModifyHeaderId = 0xe0, 32;
         match_value: FteMatchParam = 0x200, 0x1000;
     }
@@ -235,7 +238,13 @@ layouts! {
         modify_root: bool = 0x4, 1;
         identified_miss_table_mode: bool = 0x5, 1;
         flow_table_modify: bool = 0x6, 1;
+        reformat: bool = 0x7, 1;
+        decap: bool = 0x8, 1;
+        reformat_l3_tunnel_to_l2: bool = 0x12, 1;
+        reformat_l2_to_l3_tunnel: bool = 0x13, 1;
+        reformat_and_modify_action: bool = 0x14, 1;
         table_miss_action_domain: bool = 0x17, 1;
+        reformat_and_fwd_to_table: bool = 0x19, 1;
         log_max_ft_size: u8 = 0x22, 6;
         log_max_modify_header_context: u8 = 0x28, 8;
         max_modify_header_actions: u8 = 0x30, 8;
@@ -250,6 +259,9 @@ layouts! {
 
     FlowTableNicCap = mlx5_ifc_flow_table_nic_cap_bits[0x8000] {
         nic_rx_multi_path_tirs: bool = 0x0, 1;
+        encap_general_header: bool = 0x20, 1;
+        log_max_packet_reformat_context: u8 = 0x2b, 5;
+        max_encap_header_size: u16 = 0x36, 10;
         flow_table_properties_nic_receive: FlowTablePropLayout = 0x200, 0x200;
         flow_table_properties_nic_receive_rdma: FlowTablePropLayout = 0x400, 0x200;
         flow_table_properties_nic_transmit: FlowTablePropLayout = 0x800, 0x200;
@@ -260,5 +272,23 @@ layouts! {
 
     FteMatchSetMisc2 = mlx5_ifc_fte_match_set_misc2_bits[0x200] {
         metadata_reg_c_0: u32 = 0x160, 32;
+    }
+
+    PacketReformatContextIn = mlx5_ifc_packet_reformat_context_in_bits[0x40] {
+        reformat_type: u8 = 0x0, 8;
+        reformat_data_size: u16 = 0x16, 10;
+        reformat_data: [u8; 2] = 0x30, 16;
+    }
+
+    AllocPacketReformatContextIn = mlx5_ifc_alloc_packet_reformat_context_in_bits[0x120] {
+        packet_reformat_context: PacketReformatContextIn = 0xe0, 64;
+    }
+
+    AllocPacketReformatContextOut = mlx5_ifc_alloc_packet_reformat_context_out_bits[0x80] {
+        packet_reformat_id: ReformatId = 0x40, 32;
+    }
+
+    DeallocPacketReformatContextIn = mlx5_ifc_dealloc_packet_reformat_context_in_bits[0x80] {
+        packet_reformat_id: ReformatId = 0x40, 32;
     }
 }

@@ -71,6 +71,12 @@ ids! {
     FlowCounterId,
     /// A list of changes that a flow table's entry makes to a packet.
     ModifyHeaderId,
+    /// A tunnel's header that a flow table's entry adds or removes.
+    ReformatId,
+    /// A user context. Commands carry it as their `uid`.
+    UctxId,
+    /// Memory that a user context has registered for its objects.
+    UmemId,
 }
 
 impl Qpn {
@@ -88,6 +94,11 @@ newtype! {
 impl MemoryKey {
     /// The lkey that ends a receive WQE's scatter list early.
     pub const END_OF_LIST: Self = Self(0x100);
+
+    /// Fills the places of an indirect key that lead nowhere yet.
+    pub const NULL: Self = Self(0x700);
+    /// Marks the first entry of an indirect key as a [`RepeatBlock`](crate::RepeatBlock).
+    pub const REPEATED: Self = Self(0x400);
 
     /// The key with this index and variant byte.
     pub fn new(index: MkeyIndex, variant: u8) -> Self {

@@ -198,6 +198,11 @@ codes! {
 }
 
 impl Opcode {
+    /// Whether the command frees the object that it names.
+    pub fn frees(self) -> bool {
+        self.name().is_some_and(|name| name.starts_with("DESTROY_") || name.starts_with("DEALLOC_"))
+    }
+
     /// The name that the driver's log gives this command.
     pub fn driver_name(self) -> String {
         match self {

@@ -37,10 +37,14 @@ layouts! {
 
     Cqc = mlx5_ifc_cqc_bits[0x200] {
         status: u8 = 0x0, 4;
+        dbr_umem_valid: bool = 0x6, 1;
         cqe_sz: u8 = 0x8, 3;
         oi: bool = 0xe, 1;
         cq_period_mode: u8 = 0xf, 2;
         cqe_comp_en: bool = 0x11, 1;
+        mini_cqe_res_format: u8 = 0x12, 2;
+        cqe_compression_layout: u8 = 0x1e, 2;
+        dbr_umem_id in "reserved_at_20": UmemId = 0x20, 32;
         page_offset: u8 = 0x54, 6;
         log_cq_size: u8 = 0x63, 5;
         uar_page: UarPage = 0x68, 24;
@@ -55,6 +59,9 @@ layouts! {
 
     CreateCqIn = mlx5_ifc_create_cq_in_bits[0x880] {
         cq_context: Cqc = 0x80, 0x200;
+        cq_umem_offset in "reserved_at_280": u64 = 0x280, 64;
+        cq_umem_id in "reserved_at_280": UmemId = 0x2c0, 32;
+        cq_umem_valid: bool = 0x2e0, 1;
     }
 
     CreateCqOut = mlx5_ifc_create_cq_out_bits[0x80] {
@@ -65,6 +72,7 @@ layouts! {
         cqn: Cqn = 0x48, 24;
         modify_field_select_resize_field_select: u32 = 0x60, 32;
         cq_context: Cqc = 0x80, 0x200;
+        cq_umem_valid: bool = 0x2e0, 1;
     }
 
     DestroyCqIn = mlx5_ifc_destroy_cq_in_bits[0x80] {
@@ -91,9 +99,14 @@ layouts! {
         log_wq_stride: u8 = 0x10c, 4;
         log_wq_pg_sz: u8 = 0x113, 5;
         log_wq_sz: u8 = 0x11b, 5;
+        dbr_umem_valid: bool = 0x120, 1;
+        wq_umem_valid: bool = 0x121, 1;
         log_wqe_num_of_strides: u8 = 0x134, 4;
         two_byte_shift_en: bool = 0x138, 1;
         log_wqe_stride_size: u8 = 0x13d, 3;
+        dbr_umem_id: UmemId = 0x140, 32;
+        wq_umem_id: UmemId = 0x160, 32;
+        wq_umem_offset: u64 = 0x180, 64;
     }
 
     Rmpc = mlx5_ifc_rmpc_bits[0x780] {
@@ -150,6 +163,7 @@ layouts! {
 
     CreateXrcSrqIn = mlx5_ifc_create_xrc_srq_in_bits[0x880] {
         xrc_srq_context_entry: XrcSrqc = 0x80, 0x200;
+        xrc_srq_umem_valid: bool = 0x2e0, 1;
     }
 
     CreateXrcSrqOut = mlx5_ifc_create_xrc_srq_out_bits[0x80] {

@@ -17,6 +17,7 @@ layouts! {
         qpn: Qpn = 0x20, 24;
         mkey_7_0: u8 = 0x38, 8;
         length64: bool = 0x60, 1;
+        bsf_en: bool = 0x61, 1;
         en_rinval: bool = 0x67, 1;
         pd: Pdn = 0x68, 24;
         start_addr: u64 = 0x80, 64;
@@ -27,8 +28,11 @@ layouts! {
 
     CreateMkeyIn = mlx5_ifc_create_mkey_in_bits[0x880] {
         pg_access: bool = 0x60, 1;
+        mkey_umem_valid: bool = 0x61, 1;
         memory_key_mkey_entry: Mkc = 0x80, 0x200;
         translations_octword_actual_size: u32 = 0x300, 32;
+        mkey_umem_id in "reserved_at_320": UmemId = 0x320, 32;
+        mkey_umem_offset in "reserved_at_320": u64 = 0x340, 64;
     }
 
     CreateMkeyOut = mlx5_ifc_create_mkey_out_bits[0x80] {
@@ -45,6 +49,8 @@ layouts! {
 
     QueryMkeyOut = mlx5_ifc_query_mkey_out_bits[0x980] {
         memory_key_mkey_entry: Mkc = 0x80, 0x200;
+        bsf0_klm0_pas_mtt0_1: [u8; 16] = 0x880, 128;
+        bsf1_klm1_pas_mtt2_3: [u8; 16] = 0x900, 128;
     }
 
     Ads = mlx5_ifc_ads_bits[0x160] {
@@ -117,10 +123,15 @@ layouts! {
         sw_sq_wqebb_counter: u16 = 0x5b0, 16;
         hw_rq_counter: u32 = 0x5c0, 32;
         sw_rq_counter: u32 = 0x5e0, 32;
+        dbr_umem_valid: bool = 0x683, 1;
+        dbr_umem_id in "reserved_at_684": UmemId = 0x720, 32;
     }
 
     CreateQpIn = mlx5_ifc_create_qp_in_bits[0x880] {
         qpc: Qpc = 0xc0, 0x740;
+        wq_umem_offset: u64 = 0x800, 64;
+        wq_umem_id: UmemId = 0x840, 32;
+        wq_umem_valid: bool = 0x860, 1;
     }
 
     CreateQpOut = mlx5_ifc_create_qp_out_bits[0x80] {

@@ -132,6 +132,12 @@ pub enum Packet<'a> {
 }
 
 impl Packet<'_> {
+    /// The frame in `rewritten`, or this packet if that is empty.
+    #[inline]
+    pub fn or_rewritten<'a>(&'a self, rewritten: &'a [u8]) -> Packet<'a> {
+        if rewritten.is_empty() { *self } else { Packet::Frame(rewritten) }
+    }
+
     /// The number of frames.
     #[inline]
     pub fn count(&self) -> u32 {

@@ -67,6 +67,8 @@ pub enum Transport {
     Ud = 0x60,
     Cnp = 0x80,
     Xrc = 0xa0,
+    /// The vendor publishes no format for DC, so its opcodes and headers are our own.
+    Dc = 0xc0,
 }
 
 /// A packet's place in its message.
@@ -175,6 +177,11 @@ pub enum Operation {
         msn: u32,
     },
     CongestionNotification,
+    /// Opens a DC connection, in the place of any with another `serial` from the same QP.
+    Connect {
+        key: u64,
+        serial: u32,
+    },
 }
 
 impl Operation {
@@ -218,6 +225,18 @@ impl Route {
         self.source.to_ipv4_mapped().is_some()
     }
 
+    /// The way back.
+    #[must_use]
+    pub fn reversed(self) -> Self {
+        Self {
+            destination_mac: self.source_mac,
+            source_mac: self.destination_mac,
+            source: self.destination,
+            destination: self.source,
+            ..self
+        }
+    }
+
     /// Whether a switch has marked the packet as having met congestion.
     #[inline]
     pub fn is_marked(&self) -> bool {
@@ -237,6 +256,8 @@ pub struct RoceHeader {
     pub solicited: bool,
     /// The SRQ that an XRC request names.
     pub xrc_srq: Srqn,
+    /// The QP that sent a DC request.
+    pub initiator: Qpn,
     /// Whether the packet was changed on its way, so that its ICRC no longer fits.
     pub corrupt: bool,
 }
@@ -268,6 +289,7 @@ impl RoceHeader {
                 Operation::Atomic { atomic: Atomic::CompareSwap { .. }, .. } => 0x13,
                 Operation::Atomic { atomic: Atomic::FetchAdd(_), .. } => 0x14,
                 Operation::CongestionNotification => 0x01,
+                Operation::Connect { .. } => 0x18,
             }
     }
 
@@ -279,6 +301,16 @@ impl RoceHeader {
             self.operation,
             ReadResponse { .. } | Acknowledge { .. } | AtomicAcknowledge { .. }
         )
+    }
+
+    /// What the word after the BTH holds in a request of XRC or DC.
+    #[inline]
+    pub(crate) fn named_queue(&self) -> Option<u32> {
+        match self.transport {
+            Transport::Xrc if !self.is_response() => Some(self.xrc_srq.0),
+            Transport::Dc if !self.is_response() => Some(self.initiator.0),
+            _ => None,
+        }
     }
 
     /// The bytes of the UDP payload of a packet with `payload` bytes: BTH to ICRC.
@@ -296,10 +328,12 @@ impl RoceHeader {
             Operation::Datagram { immediate, .. } => 8 + word_if(immediate.is_some()),
             Operation::ReadResponse { position, .. } => word_if(position != Position::Middle),
             Operation::Acknowledge { .. } => 4,
-            Operation::AtomicAcknowledge { .. } => 12,
+            Operation::AtomicAcknowledge { .. } | Operation::Connect { .. } => 12,
         };
-        let xrc = word_if(self.transport == Transport::Xrc && !self.is_response());
-        BTH_AND_ICRC + xrc + extended + payload.next_multiple_of(4)
+        BTH_AND_ICRC
+            + word_if(self.named_queue().is_some())
+            + extended
+            + payload.next_multiple_of(4)
     }
 
     /// The bytes of the whole frame, without its FCS.

@@ -63,27 +63,28 @@ fn every_operation() -> Vec<(Transport, Operation, bool)> {
         let remote = if position.starts() { REMOTE } else { Remote::default() };
         let trailers = [Trailer::None, Trailer::Immediate(0xfeed_f00d)];
         for &trailer in &trailers[..1 + usize::from(position.ends())] {
-            add(&[Rc, Uc, Xrc], Operation::Send { position, trailer }, true);
-            add(&[Rc, Uc, Xrc], Operation::Write { position, remote, trailer }, true);
+            add(&[Rc, Uc, Xrc, Dc], Operation::Send { position, trailer }, true);
+            add(&[Rc, Uc, Xrc, Dc], Operation::Write { position, remote, trailer }, true);
         }
         if position.ends() {
             let trailer = Trailer::Invalidate(REMOTE.key);
-            add(&[Rc, Xrc], Operation::Send { position, trailer }, true);
+            add(&[Rc, Xrc, Dc], Operation::Send { position, trailer }, true);
         }
         let msn = if position == Middle { 0 } else { msn };
-        add(&[Rc, Xrc], Operation::ReadResponse { position, msn }, true);
+        add(&[Rc, Xrc, Dc], Operation::ReadResponse { position, msn }, true);
     }
     for kind in [Ack, NotReady(31), SequenceError, InvalidRequest, AccessError, OperationalError] {
-        add(&[Rc, Xrc], Operation::Acknowledge { kind, msn }, false);
+        add(&[Rc, Xrc, Dc], Operation::Acknowledge { kind, msn }, false);
     }
     for atomic in [Atomic::CompareSwap { compare: 1, swap: 2 }, Atomic::FetchAdd(3)] {
-        add(&[Rc, Xrc], Operation::Atomic { remote: REMOTE, atomic }, false);
+        add(&[Rc, Xrc, Dc], Operation::Atomic { remote: REMOTE, atomic }, false);
     }
     for immediate in [None, Some(7)] {
         add(&[Ud], Operation::Datagram { q_key: 0x8001_0000, source: Qpn(9), immediate }, true);
     }
-    add(&[Rc, Xrc], Operation::Read(REMOTE), false);
-    add(&[Rc, Xrc], Operation::AtomicAcknowledge { original: u64::MAX - 1, msn }, false);
+    add(&[Rc, Xrc, Dc], Operation::Read(REMOTE), false);
+    add(&[Rc, Xrc, Dc], Operation::AtomicAcknowledge { original: u64::MAX - 1, msn }, false);
+    add(&[Dc], Operation::Connect { key: u64::MAX - 2, serial: 5 }, false);
     add(&[Cnp], Operation::CongestionNotification, false);
     all
 }
@@ -197,10 +198,12 @@ fn exactly_the_implemented_opcodes_have_names() {
             RoceHeader { transport, operation, ..header(1, 2) }.opcode()
         })
         .collect();
-    // 23 each for RC and XRC, 12 for UC, 2 for UD and the CNP.
-    assert_eq!(sent.len(), 61);
+    // 23 each for RC and XRC, 24 for DC, 12 for UC, 2 for UD, and the CNP.
+    assert_eq!(sent.len(), 85);
     assert_eq!(sent, (0..=255).filter(|&opcode| operation_name(opcode).is_some()).collect());
     for &(name, opcode) in OPERATION_NAMES {
+        // DC has every operation.
+        let opcode = if name == "CNP" { opcode } else { Transport::Dc as u8 | opcode };
         assert_eq!(operation_name(opcode), Some(name));
     }
     assert_eq!(operation_name(0x27), Some("RDMA_WRITE_MIDDLE"));
@@ -293,10 +296,13 @@ proptest! {
             let (destination, psn) = (Qpn(qpn), Psn::new(psn));
             let mut header = RoceHeader {
                 route, transport, operation, destination, psn, ack_request, solicited,
-                xrc_srq: Srqn(0), corrupt: false,
+                xrc_srq: Srqn(0), initiator: Qpn(0), corrupt: false,
             };
             if transport == Transport::Xrc && !header.is_response() {
                 header.xrc_srq = Srqn(srqn);
+            }
+            if transport == Transport::Dc && !header.is_response() {
+                header.initiator = Qpn(srqn);
             }
             let data = if has_data { &data[..] } else { &[] };
             let frame = encode(header, data);

@@ -79,10 +79,19 @@ impl GuestMemory {
     #[must_use]
     pub fn with_mapping(&self, start: DmaAddress, mapping: MmapRegion, writable: bool) -> Self {
         let size = mapping.size() as u64;
-        let mut regions = self.apart_from(start, size);
-        let place = regions.partition_point(|region| region.start < start.0);
-        regions.insert(place, Region { start: start.0, size, writable, mapping: mapping.into() });
+        self.with_region(Region { start: start.0, size, writable, mapping: mapping.into() })
+    }
+
+    fn with_region(&self, new: Region) -> Self {
+        let mut regions = self.apart_from(DmaAddress(new.start), new.size);
+        regions.insert(regions.partition_point(|region| region.start < new.start), new);
         Self::of(regions)
+    }
+
+    /// This map with the mappings of `other` in the place of any that they overlap.
+    #[must_use]
+    pub fn with(&self, other: &Self) -> Self {
+        other.0.regions.iter().fold(self.clone(), |map, region| map.with_region(region.clone()))
     }
 
     /// This map without the mappings that overlap `size` bytes at `start`.

@@ -7,6 +7,7 @@ use cxemu_ifc::{CqDoorbell, Cqc, Cqe, CqeOpcode, Cqn, Eqe, EventType, IdSpace, L
 use cxemu_net::Time;
 use cxemu_pcie::{DmaAddress, GuestMemory};
 
+use crate::compression::Run;
 use crate::schedule::Sleeper;
 use crate::{DataPath, DmaPurpose, Ring};
 
@@ -42,6 +43,7 @@ pub struct Cq {
     held: u32,
     held_until: Time,
     error: Option<CqError>,
+    run: Run,
 }
 
 impl Cq {
@@ -58,6 +60,7 @@ impl Cq {
             held: 0,
             held_until,
             error: None,
+            run: Run::default(),
         }
     }
 
@@ -89,7 +92,7 @@ impl Cq {
         if self.since(self.consumer) >= ring.entries() {
             return Err(CqError::Overrun);
         }
-        self.write(memory, Cqe::default().with_opcode(CqeOpcode::RESIZE))?;
+        self.write(memory, Cqe::default().with_opcode(CqeOpcode::RESIZE), 1, &[])?;
         self.ring = ring;
         self.context.set_log_cq_size(context.log_cq_size());
         self.context.set_log_page_size(context.log_page_size());
@@ -109,18 +112,29 @@ impl Cq {
         Ok(())
     }
 
+    /// Fills `count` places: some `later` ones, and then the first, which hands them all over.
     #[inline]
-    fn write(&mut self, memory: &GuestMemory, cqe: Cqe) -> Result<(), CqError> {
-        if self.since(self.consumer) >= self.ring.entries() && !self.context.oi() {
+    fn write(
+        &mut self,
+        memory: &GuestMemory,
+        first: Cqe,
+        count: u32,
+        later: &[(u32, Cqe)],
+    ) -> Result<(), CqError> {
+        let lacks_room = |cq: &Self| cq.since(cq.consumer) + count > cq.ring.entries();
+        if lacks_room(self) && !self.context.oi() {
             self.read_consumer(memory)?;
-            if self.since(self.consumer) >= self.ring.entries() {
+            if lacks_room(self) {
                 return Err(CqError::Overrun);
             }
         }
-        let address = self.ring.span(self.producer, self.ring.stride() - Cqe::SIZE).address;
-        let cqe = cqe.with_owner(self.ring.owner(self.producer));
-        memory.publish(address, &cqe).map_err(|_| CqError::Inaccessible)?;
-        self.producer = self.producer.wrapping_add(1);
+        let first = (0, first.with_owner(self.ring.owner(self.producer)));
+        for (place, entry) in later.iter().chain([&first]) {
+            let index = self.producer.wrapping_add(*place);
+            let address = self.ring.span(index, self.ring.stride() - Cqe::SIZE).address;
+            memory.publish(address, entry).map_err(|_| CqError::Inaccessible)?;
+        }
+        self.producer = self.producer.wrapping_add(count);
         Ok(())
     }
 }
@@ -128,32 +142,70 @@ impl Cq {
 impl DataPath {
     /// Writes a queue's completion and raises the CQ's event if it is due.
     #[inline]
-    pub(crate) fn complete(&mut self, qpn: Qpn, cqn: Cqn, mut cqe: Cqe) -> Result<(), CqError> {
+    pub(crate) fn complete(&mut self, qpn: Qpn, cqn: Cqn, cqe: Cqe) -> Result<(), CqError> {
+        self.end_run(cqn)?;
+        let cqe = self.admit(qpn, cqn, cqe)?;
+        self.hand_over(cqn, cqe, 1, &[])
+    }
+
+    /// Like [`Self::complete`], for a received frame. A CQ that compresses holds it back.
+    pub(crate) fn complete_frame(&mut self, qpn: Qpn, cqn: Cqn, cqe: Cqe) -> Result<(), CqError> {
+        let Some(cq) = self.cqs.get(cqn).filter(|cq| cq.context.cqe_comp_en()) else {
+            return self.complete(qpn, cqn, cqe);
+        };
+        if !cq.run.admits(&cqe) {
+            self.end_run(cqn)?;
+        }
+        let cqe = self.admit(qpn, cqn, cqe)?;
+        let run = &mut self.cqs.get_mut(cqn).ok_or(CqError::Inaccessible)?.run;
+        run.push(cqe);
+        if !self.schedule.compressing.contains(&cqn) {
+            self.schedule.compressing.push(cqn);
+        }
+        Ok(())
+    }
+
+    /// Writes the completions that a CQ has held back.
+    #[inline]
+    pub(crate) fn end_run(&mut self, cqn: Cqn) -> Result<(), CqError> {
+        let Some(Cq { run, context, .. }) = self.cqs.get_mut(cqn) else { return Ok(()) };
+        let count = run.len();
+        run.take(context).map_or(Ok(()), |(first, later)| self.hand_over(cqn, first, count, &later))
+    }
+
+    /// Takes a completion past the fault site, and gives it its time.
+    #[inline]
+    fn admit(&mut self, qpn: Qpn, cqn: Cqn, cqe: Cqe) -> Result<Cqe, CqError> {
         self.mistakes.blame(&self.memory, IdSpace::Qpn, qpn.0);
+        self.cqs.get(cqn).ok_or(CqError::Inaccessible)?.error.map_or(Ok(()), Err)?;
+        if self.sites.dma_fails(qpn, DmaPurpose::WriteCqe) {
+            self.fail_cq(cqn, CqError::Inaccessible);
+            return Err(CqError::Inaccessible);
+        }
+        let (high, low) = ((self.now.0 >> 32).wrapping_as(), self.now.0.wrapping_as());
+        Ok(if has_failed(&cqe) { cqe } else { cqe.with_timestamp_h(high).with_timestamp_l(low) })
+    }
+
+    #[inline]
+    fn hand_over(
+        &mut self,
+        cqn: Cqn,
+        first: Cqe,
+        count: u32,
+        later: &[(u32, Cqe)],
+    ) -> Result<(), CqError> {
         let cq = self.cqs.get_mut(cqn).ok_or(CqError::Inaccessible)?;
-        if let Some(error) = cq.error {
-            return Err(error);
-        }
-        let failed =
-            matches!(cqe.opcode(), CqeOpcode::REQUESTER_ERROR | CqeOpcode::RESPONDER_ERROR);
-        if !failed {
-            cqe.set_timestamp_h((self.now.0 >> 32) as u32);
-            cqe.set_timestamp_l(self.now.0.wrapping_as::<u32>());
-        }
-        let aborted = self.sites.dma_fails(qpn, DmaPurpose::WriteCqe);
-        let written =
-            if aborted { Err(CqError::Inaccessible) } else { cq.write(&self.memory, cqe) };
-        if let Err(error) = written {
+        if let Err(error) = cq.write(&self.memory, first, count, later) {
             self.mistakes.blame(&self.memory, IdSpace::Cqn, cqn.0);
             self.fail_cq(cqn, error);
             return Err(error);
         }
-        let solicited = failed || cqe.solicited();
+        let solicited = has_failed(&first) || first.solicited();
         if solicited {
             cq.solicited = cq.producer;
         }
         if cq.arm == Arm::Any || (solicited && cq.arm == Arm::Solicited) {
-            self.hold_event(cqn, 1);
+            self.hold_event(cqn, count);
         }
         Ok(())
     }
@@ -203,4 +255,9 @@ impl DataPath {
         let event = Eqe::default().with_event_type(EventType::COMPLETION).with_cqn(cqn);
         self.events.post(&self.memory, cq.context.c_eqn_or_apu_element(), event);
     }
+}
+
+#[inline]
+fn has_failed(cqe: &Cqe) -> bool {
+    matches!(cqe.opcode(), CqeOpcode::REQUESTER_ERROR | CqeOpcode::RESPONDER_ERROR)
 }

@@ -9,6 +9,8 @@ use crate::keys::KeyError;
 pub(crate) struct Failure {
     syndrome: CqeSyndrome,
     vendor: u8,
+    /// Whether the driver may yet bring the page that is missing.
+    is_page_fault: bool,
 }
 
 impl Failure {
@@ -32,9 +34,11 @@ impl Failure {
     pub const BAD_BIND: Self = Self::new(CqeSyndrome::WINDOW_BIND, 0);
     pub const BAD_RESPONSE: Self = Self::new(CqeSyndrome::BAD_RESPONSE, 0);
     pub const LOCAL_ACCESS: Self = Self::new(CqeSyndrome::LOCAL_ACCESS, 0);
+    pub const NOT_PRESENT: Self =
+        Self { is_page_fault: true, ..Self::new(CqeSyndrome::LOCAL_PROTECTION, 0) };
 
     pub const fn new(syndrome: CqeSyndrome, vendor: u8) -> Self {
-        Self { syndrome, vendor }
+        Self { syndrome, vendor, is_page_fault: false }
     }
 
     /// Turns `cqe` into an error completion.
@@ -50,6 +54,7 @@ impl From<KeyError> for Failure {
             KeyError::BadKey => Self::BAD_KEY,
             KeyError::OutOfBounds => Self::OUT_OF_BOUNDS,
             KeyError::NotPermitted => Self::NOT_PERMITTED,
+            KeyError::NotPresent => Self::NOT_PRESENT,
             KeyError::Dma(_) => Self::UNREACHABLE_MEMORY,
         }
     }
@@ -84,7 +89,7 @@ impl Breakdown {
     }
 
     pub fn syndromes(self) -> CqeErrorSyndrome {
-        let Failure { syndrome, vendor } = self.cause;
+        let Failure { syndrome, vendor, .. } = self.cause;
         CqeErrorSyndrome::default().with_syndrome(syndrome).with_vendor_error_syndrome(vendor)
     }
 }

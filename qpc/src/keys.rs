@@ -1,11 +1,11 @@
 //! Memory keys: who may touch which guest memory, and where it is.
 
 use az::SaturatingAs;
-use cxemu_ifc::{AccessMode, DataSegment, Layout, MemoryKey, Mkc, MkeyIndex, Pdn, Qpn};
+use cxemu_ifc::{AccessMode, MemoryKey, Mkc, MkeyIndex, Pdn, Qpn};
 use cxemu_net::Span;
 use cxemu_pcie::{DmaAddress, DmaError};
 
-use crate::{DataPath, DmaPurpose, Table, TableError, limits};
+use crate::{DataPath, DmaPurpose, Mkey, OWN_BAR, Table, TableError, limits};
 
 /// The `qpn` of a key that any QP may use.
 const ANY_QP: Qpn = Qpn(0xff_ffff);
@@ -22,6 +22,13 @@ pub(crate) enum Access {
     Atomic,
 }
 
+impl Access {
+    #[inline]
+    pub fn reads(self) -> bool {
+        matches!(self, Self::LocalRead | Self::RemoteRead)
+    }
+}
+
 /// One use of keys: by whom, and for what.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Use {
@@ -32,6 +39,12 @@ pub(crate) struct Use {
 }
 
 impl Use {
+    /// Whether a key is bound to this QP, or to none.
+    #[inline]
+    pub(crate) fn may_use(self, key: &Mkc) -> bool {
+        key.qpn() == ANY_QP || key.qpn() == self.qpn
+    }
+
     #[inline]
     pub fn is_in(&self, pd: Pdn) -> bool {
         self.pd.is_none_or(|own| own == pd)
@@ -44,72 +57,14 @@ pub(crate) enum KeyError {
     BadKey,
     OutOfBounds,
     NotPermitted,
+    /// A page of a region that is paged on demand is not there for this access.
+    NotPresent,
     Dma(DmaError),
 }
 
 /// Translations that do not fit their key, or the function's allowance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooManyTranslations;
-
-/// A memory key's context and translations.
-#[derive(Debug)]
-pub struct Mkey {
-    pub context: Mkc,
-    /// MTT or KLM entries as the guest wrote them.
-    translations: Vec<u8>,
-    /// For each KLM, the offset in the region at which it ends.
-    klm_ends: Vec<u64>,
-}
-
-impl Mkey {
-    fn permits(&self, access: Access) -> bool {
-        match access {
-            Access::LocalRead => self.context.lr(),
-            Access::LocalWrite => self.context.lw(),
-            Access::RemoteRead => self.context.rr(),
-            Access::RemoteWrite => self.context.rw(),
-            Access::Atomic => self.context.a(),
-        }
-    }
-
-    fn klms(&self) -> impl Iterator<Item = DataSegment> {
-        self.translations.as_chunks().0.iter().map(|klm| DataSegment(*klm))
-    }
-
-    /// Visits `len` bytes at `offset` through the page list, joining pages that are adjacent.
-    #[inline(always)]
-    fn walk_pages(
-        &self,
-        offset: u64,
-        mut len: usize,
-        visit: &mut impl FnMut(Span) -> Result<(), DmaError>,
-    ) -> Result<(), KeyError> {
-        let log_page = self.context.log_page_size();
-        let page_size = 1u64 << log_page;
-        let offset = offset.wrapping_add(self.context.start_addr() & (page_size - 1));
-        let entries =
-            self.translations.as_chunks().0.get((offset >> log_page).saturating_as::<usize>()..);
-        // The low bits of an entry are flags.
-        let mut pages = entries.unwrap_or_default().iter().map(|mtt| u64::from_be_bytes(*mtt) & !7);
-        let mut in_page = offset & (page_size - 1);
-        let mut run = Span { address: DmaAddress(0), len: 0 };
-        while len > 0 {
-            let address = DmaAddress(pages.next().ok_or(KeyError::OutOfBounds)?) + in_page;
-            let part = (page_size - in_page).min(len as u64).saturating_as::<usize>();
-            if run.len > 0 && run.address + run.len as u64 == address {
-                run.len += part;
-            } else {
-                if run.len > 0 {
-                    visit(run).map_err(KeyError::Dma)?;
-                }
-                run = Span { address, len: part };
-            }
-            len -= part;
-            in_page = 0;
-        }
-        visit(run).map_err(KeyError::Dma)
-    }
-}
 
 /// A function's memory keys.
 #[derive(Debug)]
@@ -127,7 +82,7 @@ impl Default for Keys {
 impl Keys {
     /// Adds a key that has no translations yet.
     pub fn create(&mut self, context: Mkc) -> Result<MkeyIndex, TableError> {
-        self.table.insert(Mkey { context, translations: Vec::new(), klm_ends: Vec::new() })
+        self.table.insert(Mkey::new(context))
     }
 
     /// Removes a key and returns its context.
@@ -167,15 +122,7 @@ impl Keys {
         key.translations.resize(key.translations.len() + growth, 0);
         let place = key.translations.get_mut(end - entries.len()..end);
         place.ok_or(TooManyTranslations)?.copy_from_slice(entries);
-        if key.context.access_mode_1_0() == AccessMode::KLM {
-            let mut total = 0;
-            let ends = key.klms().map(|klm| {
-                // A KLM's length takes the bit that marks inline data elsewhere.
-                total += u64::from(klm.length()) + (u64::from(klm.inline()) << 31);
-                total
-            });
-            key.klm_ends = ends.collect();
-        }
+        key.index();
         Ok(())
     }
 
@@ -184,9 +131,7 @@ impl Keys {
     fn find(&self, user: Use, key: MemoryKey) -> Result<&Mkey, KeyError> {
         let usable = |found: &&Mkey| {
             let context = &found.context;
-            context.mkey_7_0() == key.variant()
-                && user.is_in(context.pd())
-                && (context.qpn() == ANY_QP || context.qpn() == user.qpn)
+            context.mkey_7_0() == key.variant() && user.is_in(context.pd()) && user.may_use(context)
         };
         self.table.get(key.index()).filter(usable).ok_or(KeyError::BadKey)
     }
@@ -208,7 +153,8 @@ impl Keys {
         if !key.permits(user.access) {
             return Err(KeyError::NotPermitted);
         }
-        let offset = address.checked_sub(context.start_addr()).ok_or(KeyError::OutOfBounds)?;
+        let start = if key.is_on_device() { 0 } else { context.start_addr() };
+        let offset = address.checked_sub(start).ok_or(KeyError::OutOfBounds)?;
         match offset.checked_add(len as u64) {
             Some(end) if context.length64() || end <= context.len() => Ok((key, offset)),
             _ => Err(KeyError::OutOfBounds),
@@ -230,13 +176,17 @@ impl Keys {
             AccessMode::PHYSICAL => {
                 visit(Span { address: DmaAddress(address), len }).map_err(KeyError::Dma)
             }
-            AccessMode::MTT => key.walk_pages(offset, len, visit),
-            _ => self.walk_klms(depth, user, key, offset, len, visit),
+            AccessMode::MTT if key.is_on_device() => {
+                let address = OWN_BAR + key.context.start_addr() + offset;
+                visit(Span { address, len }).map_err(KeyError::Dma)
+            }
+            AccessMode::MTT => key.walk_pages(user.access, offset, len, visit),
+            _ => self.walk_parts(depth, user, key, offset, len, visit),
         }
     }
 
     #[inline(never)]
-    fn walk_klms(
+    fn walk_parts(
         &self,
         depth: u8,
         user: Use,
@@ -247,29 +197,16 @@ impl Keys {
     ) -> Result<(), KeyError> {
         let depth = depth.checked_sub(1).ok_or(KeyError::BadKey)?;
         // The outer key grants remote access; the keys beneath it need only allow it locally.
-        let access = match user.access {
-            Access::LocalRead | Access::RemoteRead => Access::LocalRead,
-            _ => Access::LocalWrite,
-        };
+        let access = if user.access.reads() { Access::LocalRead } else { Access::LocalWrite };
         let end = offset + len as u64;
         while offset < end {
-            let place = key.klm_ends.partition_point(|klm_end| *klm_end <= offset);
-            let klm_end = *key.klm_ends.get(place).ok_or(KeyError::OutOfBounds)?;
-            let klm_start = key.klm_ends.get(place.wrapping_sub(1)).copied().unwrap_or(0);
-            let bytes = key.translations.get(place * DataSegment::SIZE..).unwrap_or_default();
-            let klm = DataSegment::from_prefix(bytes);
-            let part = klm_end.min(end) - offset;
-            let address = klm.addr().wrapping_add(offset - klm_start);
-            let user = Use { access, ..user };
-            self.resolve_within(
-                depth,
-                user,
-                klm.lkey(),
-                address,
-                part.saturating_as::<usize>(),
-                visit,
-            )?;
-            offset += part;
+            let part = key.part_at(offset).ok_or(KeyError::OutOfBounds)?;
+            if part.key == MemoryKey::NULL {
+                return Err(KeyError::NotPresent);
+            }
+            let (user, len) = (Use { access, ..user }, part.len.min(end - offset));
+            self.resolve_within(depth, user, part.key, part.address, len.saturating_as(), visit)?;
+            offset += len;
         }
         Ok(())
     }
@@ -299,10 +236,8 @@ impl DataPath {
         if len == 0 {
             return Ok(());
         }
-        let purpose = match user.access {
-            Access::LocalRead | Access::RemoteRead => DmaPurpose::ReadData,
-            _ => DmaPurpose::WriteData,
-        };
+        let purpose =
+            if user.access.reads() { DmaPurpose::ReadData } else { DmaPurpose::WriteData };
         if self.sites.data_dma_fails(user.qpn, purpose) {
             self.keys.check(user, key, address, len)?;
             return Err(KeyError::Dma(DmaError(DmaAddress(address))));

@@ -21,6 +21,7 @@
 
 mod addresses;
 mod burst;
+mod compression;
 pub mod congestion;
 mod cq;
 mod eq;
@@ -30,6 +31,7 @@ mod flush;
 mod keys;
 pub mod limits;
 mod mistakes;
+mod mkey;
 mod ports;
 mod qp;
 mod receive_queue;
@@ -55,10 +57,11 @@ pub use burst::{Burst, Outgoing};
 pub use cq::{Cq, CqError};
 pub use eq::{Eq, Events};
 pub use ethernet::{Rq, Rqt, Sq, Strides};
-pub use keys::{Keys, Mkey, TooManyTranslations};
+pub use keys::{Keys, TooManyTranslations};
 pub use mistakes::{Mistake, Mistakes};
+pub use mkey::{Mkey, OWN_BAR, present_page};
 pub use ports::{Affinity, Holds, Paused, RocePort, SecondPort};
-pub use qp::{Qp, Transition, TransitionError};
+pub use qp::{Dct, Qp, Transition, TransitionError};
 pub use receive_queue::{Order, Owner, ReceiveQueue, ReceiveRing, Srq, XrcTarget};
 pub use ring::{Buffer, Ring};
 pub use schedule::{Queue, QueueKind};
@@ -86,6 +89,11 @@ pub struct DataPath {
     pub second_port: Option<SecondPort>,
     /// Whether ACK timeouts are taken as given, with no floor and no early retransmissions.
     pub plain_ack_timer: bool,
+    /// Whether QPs fetch only WQEs whose doorbell has come. Software's writes to device memory
+    /// travel with its doorbells, so its doorbell records can be ahead of them.
+    pub awaits_doorbells: bool,
+    /// How many DC connections have been opened from here.
+    dc_connections: u32,
     pub steering: Steering,
     pub addresses: Addresses,
     /// Datagrams dropped for their Q_Key.
@@ -127,6 +135,8 @@ impl DataPath {
             congestion,
             second_port: None,
             plain_ack_timer: false,
+            awaits_doorbells: false,
+            dc_connections: 0,
             steering: Steering::default(),
             addresses: Addresses::default(),
             q_key_violations: 0,

@@ -25,3 +25,9 @@ pub const VECTORS: u16 = 64;
 pub const INDIRECTION: u8 = 4;
 /// The bytes of translations that all keys of a function may hold: 512 GiB in 4 KiB pages.
 pub const TRANSLATION_BYTES: usize = 1 << 30;
+/// The initiators that a DC target remembers. It forgets the one that connected longest ago.
+pub const DC_CONNECTIONS: usize = 4096;
+/// The completions in a compressed run.
+pub const COMPRESSED_CQES: u16 = 64;
+/// The encodings of the path MTUs from 256 to 4096 bytes.
+pub const MTUS: std::ops::RangeInclusive<u8> = 1..=5;

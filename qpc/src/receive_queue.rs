@@ -26,6 +26,8 @@ pub struct Owner {
 pub(crate) struct Receive {
     pub index: u16,
     pub owner: Owner,
+    /// The shared queue that it is in, if any.
+    pub srq: Option<Srqn>,
     /// `None` if the WQE could not be read.
     segments: Option<Segments>,
     /// How a fault makes the WQE fail when it is used.
@@ -117,6 +119,7 @@ impl ReceiveRing {
         Some(Receive {
             index,
             owner,
+            srq: None,
             segments: self.scatter_list(memory, index, offset),
             forced: None,
         })
@@ -248,6 +251,6 @@ impl DataPath {
         let (cqn, user_index) =
             srq.xrc.map_or((owner.cqn, owner.user_index), |xrc| (xrc.cqn, xrc.user_index));
         let user_index = if user_index == NO_USER_INDEX { srqn.0 } else { user_index };
-        Some(Receive { owner: Owner { pd: srq.pd, cqn, user_index }, ..wqe })
+        Some(Receive { owner: Owner { pd: srq.pd, cqn, user_index }, srq: Some(srqn), ..wqe })
     }
 }

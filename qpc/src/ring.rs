@@ -28,6 +28,19 @@ impl Buffer {
         }
     }
 
+    /// The same pages, from `bytes` further on.
+    pub fn skip(&self, bytes: u64) -> Option<Self> {
+        let rest = Self { start: self.start.checked_add(bytes)?, ..self.clone() };
+        rest.address(0).and(Some(rest))
+    }
+
+    /// Where the byte at `offset` is, if the pages hold it.
+    pub fn address(&self, offset: u64) -> Option<DmaAddress> {
+        let at = self.start.checked_add(offset)?;
+        let page = self.pages.get((at >> self.log_page).saturating_as::<usize>())?;
+        Some(*page + (at & ((1 << self.log_page) - 1)))
+    }
+
     /// Takes a ring off the front of the buffer, if the pages hold it.
     pub fn take_ring(&mut self, log_entries: u8, log_stride: u8) -> Option<Ring> {
         let end = self.start + 1u64.checked_shl(u32::from(log_entries) + u32::from(log_stride))?;

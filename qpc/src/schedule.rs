@@ -1,11 +1,12 @@
 //! Gives each queue with work a bounded turn, and wakes those that wait for a time.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::net::Ipv6Addr;
 
 use cxemu_ifc::{Cqn, IdSpace, Qpn};
 use cxemu_net::{Operation, Psn, RoceHeader, Time};
 
-use crate::{Affinity, Burst, DataPath, Holds, Paused, Qp, Rq, Sq};
+use crate::{Affinity, Burst, DataPath, Dct, Holds, Paused, Qp, Rq, Sq};
 
 /// How many acknowledgements and CNPs may wait for the port. More are dropped, as on a lossy wire.
 const OUTBOX: usize = 1 << 16;
@@ -25,6 +26,7 @@ pub(crate) enum Sleeper {
 #[derive(Debug)]
 pub enum QueueKind {
     Qp(Qp),
+    Dct(Dct),
     Sq(Sq),
     Rq(Rq),
 }
@@ -52,6 +54,8 @@ pub(crate) struct Schedule {
     /// Queues that wait for a paused priority, and the priorities that were paused then.
     parked: Vec<Qpn>,
     parked_under: Paused,
+    /// CQs that hold completions back until the next turn, to compress them.
+    pub compressing: Vec<Cqn>,
 }
 
 impl Schedule {
@@ -66,11 +70,20 @@ impl Schedule {
         *alarm = time;
     }
 
-    /// Lets an ACK take the place of its QP's previous one, if that is the last packet to wait.
+    /// Lets an ACK take the place of its QP's previous one to the same peer, if that is the last packet to wait.
     #[inline]
-    pub fn merge_ack(&mut self, source: Qpn, psn: Psn, operation: Operation) -> bool {
+    pub fn merge_ack(
+        &mut self,
+        source: Qpn,
+        to: (Ipv6Addr, Qpn),
+        psn: Psn,
+        operation: Operation,
+    ) -> bool {
         let Some((last_source, _, last)) = self.outbox.last_mut() else { return false };
-        let merges = *last_source == source && last.operation.is_ack() && operation.is_ack();
+        let merges = *last_source == source
+            && (last.route.destination, last.destination) == to
+            && last.operation.is_ack()
+            && operation.is_ack();
         if merges && last.psn.is_before(psn) {
             (last.psn, last.operation) = (psn, operation);
         }
@@ -101,6 +114,7 @@ impl DataPath {
         if !queue.in_line {
             let next = match &queue.kind {
                 QueueKind::Qp(qp) => qp.next_turn(),
+                QueueKind::Dct(dct) => dct.next_turn(),
                 QueueKind::Sq(sq) => sq.next_turn(),
                 QueueKind::Rq(rq) => rq.next_turn(),
             };
@@ -128,16 +142,16 @@ impl DataPath {
         Ok(queue.kind)
     }
 
-    /// Takes a send doorbell.
-    pub fn ring_send(&mut self, now: Time, qpn: Qpn) {
+    /// Takes the send doorbell of the WQE at `index`, or with none a sign that one is on its way.
+    pub fn ring_send(&mut self, now: Time, qpn: Qpn, index: Option<u16>) {
         self.now = now;
         self.with_queue(qpn, |queue, path| match queue {
             QueueKind::Qp(qp) => {
-                qp.ring(path.now);
+                qp.ring(path.now, index);
                 qp.send_record().into_iter().for_each(|record| path.watch(qpn, record));
             }
             QueueKind::Sq(sq) => sq.ring(path.now),
-            QueueKind::Rq(_) => {}
+            QueueKind::Rq(_) | QueueKind::Dct(_) => {}
         });
     }
 
@@ -157,6 +171,10 @@ impl DataPath {
         if std::mem::replace(&mut self.schedule.parked_under, paused) != paused {
             self.schedule.line.extend(self.schedule.parked.drain(..));
         }
+        while let Some(cqn) = self.schedule.compressing.pop() {
+            // A CQ that fails raises its own event.
+            let _ = self.end_run(cqn);
+        }
         self.ring_alarms();
         // Short turns for many queues, so that no peer waits long enough to think a packet lost.
         let waiting = self.schedule.line.len();
@@ -173,6 +191,7 @@ impl DataPath {
     fn take_turn(&mut self, qpn: Qpn, burst: &mut Burst) {
         self.with_queue(qpn, |queue, path| match queue {
             QueueKind::Qp(qp) => qp.take_turn(path, burst),
+            QueueKind::Dct(dct) => dct.take_turn(path, burst),
             QueueKind::Sq(sq) => sq.take_turn(path, burst),
             QueueKind::Rq(rq) => rq.take_turn(path),
         });
@@ -203,8 +222,8 @@ impl DataPath {
 
     /// When [`transmit`](Self::transmit) next has something to do.
     pub fn next_deadline(&self, now: Time, Holds { paused, until }: Holds) -> Time {
-        let Schedule { line, alarms, outbox, parked, parked_under } = &self.schedule;
-        if !line.is_empty() {
+        let Schedule { line, alarms, outbox, parked, parked_under, compressing } = &self.schedule;
+        if !(line.is_empty() && compressing.is_empty()) {
             return now;
         }
         let alarm = alarms.first().map_or(Time::NEVER, |(time, _)| *time);

@@ -18,12 +18,14 @@ pub struct SendQueue {
     record: DmaAddress,
     posted: u16,
     fetched: u16,
+    /// The block after the start of the last WQE whose doorbell has come.
+    rung: u16,
 }
 
 impl SendQueue {
     /// A queue whose doorbell records are at `records`.
     pub fn new(ring: Ring, records: DmaAddress) -> Self {
-        Self { ring, record: records + 4, posted: 0, fetched: 0 }
+        Self { ring, record: records + 4, posted: 0, fetched: 0, rung: 0 }
     }
 
     #[inline]
@@ -32,7 +34,19 @@ impl SendQueue {
     }
 
     pub(crate) fn restart(&mut self) {
-        (self.posted, self.fetched) = (0, 0);
+        (self.posted, self.fetched, self.rung) = (0, 0, 0);
+    }
+
+    /// Takes the doorbell of the WQE at `index`.
+    #[inline]
+    pub(crate) fn ring(&mut self, index: u16) {
+        self.rung = index.wrapping_add(1);
+    }
+
+    /// Whether the doorbell of the next WQE, or of a later one, has come.
+    #[inline]
+    pub(crate) fn is_rung(&self) -> bool {
+        (1..=self.capacity()).contains(&self.rung.wrapping_sub(self.fetched).into())
     }
 
     pub(crate) fn capacity(&self) -> usize {

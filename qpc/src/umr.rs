@@ -47,7 +47,7 @@ impl Umr {
             || !user.is_in(new.pd())
             || (control.fail_if_free() && old.free())
             || (control.fail_unless_free() && !old.free())
-            || (control.check_qpn() && old.qpn() != user.qpn)
+            || (control.check_qpn() && !user.may_use(&old))
             || !path.pds.contains(new.pd());
         if refused {
             return Err(Failure::BAD_BIND);

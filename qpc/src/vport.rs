@@ -27,12 +27,13 @@ pub enum Origin {
 }
 
 impl DataPath {
-    /// Steers a packet on its way out of `port`.
+    /// Steers a packet on its way out of `port`, and fills `rewritten` if that changes it.
     #[inline]
     pub fn egress(
         &mut self,
         &Outgoing { ref packet, source, .. }: &Outgoing<'_>,
         port: RocePort,
+        rewritten: &mut Vec<u8>,
     ) -> Egress {
         let table = match packet {
             Packet::Roce(_) => FlowTableType::RDMA_TX,
@@ -40,10 +41,12 @@ impl DataPath {
         };
         let from =
             Source { queue: source, vhca_port: port.number(), vport: self.vport, metadata: 0 };
-        if let Verdict::Drop = self.steering.steer(table, packet, from, &mut self.counters) {
+        if let Verdict::Drop =
+            self.steering.steer_and_rewrite(table, packet, from, &mut self.counters, rewritten)
+        {
             return Egress::default();
         }
-        let to = packet.destination();
+        let to = packet.or_rewritten(rewritten).destination();
         let local = !to.is_group() && self.has_mac(port, to);
         let loopback = match packet {
             Packet::Roce(train) => {
@@ -126,6 +129,13 @@ impl DataPath {
                     }
                 });
                 true
+            }
+            QueueKind::Dct(dct) if dct.is_receiving_on(port) => {
+                train.each_uniform_part(|part| {
+                    path.sites.forget_abort();
+                    dct.receive(path, part, origin);
+                });
+                train.header.transport != Transport::Cnp
             }
             _ => false,
         });

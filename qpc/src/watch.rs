@@ -50,7 +50,7 @@ impl DataPath {
             let Some(record) = &mut self.watched.records[place] else { continue };
             let (qpn, posted) = (record.qpn, self.memory.load_be32(record.address).ok());
             if std::mem::replace(&mut record.seen, posted) != posted || posted.is_none() {
-                self.ring_send(now, qpn);
+                self.ring_send(now, qpn, None);
                 rang = true;
             }
             if posted.is_none() {

@@ -20,10 +20,10 @@ pub enum Error {
     NoEntry,
     #[error("no flow counter has this id")]
     NoCounter,
-    #[error("no marking has this id")]
-    NoMarking,
-    #[error("an entry applies the marking")]
-    MarkingInUse,
+    #[error("no rewrite has this id")]
+    NoRewrite,
+    #[error("an entry applies the rewrite")]
+    RewriteInUse,
     #[error("an entry or another table leads to the table, or it still has groups")]
     TableInUse,
     #[error("the group still has entries")]
@@ -47,7 +47,7 @@ pub enum Error {
     #[error("the value has bits outside the group's mask")]
     ValueOutsideMask,
     #[error(
-        "an entry must do exactly one of allow, drop and forward, and may also count, or mark in an ingress ACL"
+        "an entry must do exactly one of allow, drop and forward, and may also count, and make the changes that its table can"
     )]
     Actions,
     #[error("the destinations do not suit the actions or the type of table")]

@@ -25,6 +25,7 @@ mod group;
 mod index;
 mod key;
 mod references;
+mod rewrite;
 mod rule;
 mod rule_pool;
 mod source;
@@ -33,8 +34,9 @@ mod tables;
 mod walk;
 
 pub use error::{Error, Result};
+pub use rewrite::Rewrite;
 pub use rule::{Rule, Target};
-pub use source::{Marking, Source, VportAddress};
+pub use source::{Source, VportAddress};
 pub use table::{Miss, Table, TableRef};
 pub use tables::Steering;
 pub use walk::Verdict;
@@ -53,6 +55,6 @@ pub mod limits {
     pub const LOG_DESTINATIONS: u8 = 6;
     /// Counters of an entry.
     pub const LOG_COUNTERS: u8 = 3;
-    /// Markings.
-    pub const LOG_MARKINGS: u8 = 12;
+    /// Rewrites.
+    pub const LOG_REWRITES: u8 = 12;
 }

@@ -14,7 +14,7 @@ pub enum Target {
     Table(FlowTableId),
     Vport(VportAddress),
     Counter(FlowCounterId),
-    Marking(ModifyHeaderId),
+    Rewrite(ModifyHeaderId),
 }
 
 /// What an entry does with the packets that it matches.
@@ -23,7 +23,7 @@ pub struct Rule {
     pub actions: FlowActions,
     /// What the receive CQE reports. Zero keeps the tag of an earlier table.
     pub flow_tag: u32,
-    /// Destinations, counters and a marking. The caller checks that TIRs and vports exist.
+    /// Destinations, counters, and rewrites in their order. The caller checks that TIRs and vports exist.
     pub targets: SmallVec<[Target; 2]>,
 }
 
@@ -39,12 +39,12 @@ impl Rule {
     }
 
     pub(crate) fn destinations(&self) -> impl Iterator<Item = Target> {
-        self.references().filter(|target| !matches!(target, Target::Marking(_)))
+        self.references().filter(|target| !matches!(target, Target::Rewrite(_)))
     }
 
-    pub(crate) fn markings(&self) -> impl Iterator<Item = ModifyHeaderId> {
+    pub(crate) fn rewrites(&self) -> impl Iterator<Item = ModifyHeaderId> {
         self.targets.iter().filter_map(|target| match target {
-            Target::Marking(id) => Some(*id),
+            Target::Rewrite(id) => Some(*id),
             _ => None,
         })
     }
@@ -60,25 +60,24 @@ impl Rule {
     pub(crate) fn modified(&self, parts: EntryParts, new: &Self) -> Self {
         let from = |part| if parts.contains(part) { new } else { self };
         let counters = from(EntryParts::COUNTERS).counters().map(Target::Counter);
-        let markings = from(EntryParts::ACTIONS).markings().map(Target::Marking);
+        let rewrites = from(EntryParts::ACTIONS).rewrites().map(Target::Rewrite);
         Self {
             actions: from(EntryParts::ACTIONS).actions,
             flow_tag: from(EntryParts::FLOW_TAG).flow_tag,
             targets: from(EntryParts::DESTINATIONS)
                 .destinations()
                 .chain(counters)
-                .chain(markings)
+                .chain(rewrites)
                 .collect(),
         }
     }
 
     /// Checks that the rule makes sense in a table of type `kind`.
     pub(crate) fn check(&self, kind: FlowTableType) -> Result<()> {
-        let fate = self.actions.difference(FlowActions::COUNT | FlowActions::MODIFY_HEADER);
-        let marks = self.actions.contains(FlowActions::MODIFY_HEADER);
+        let changes = FlowActions::MODIFY_HEADER | FlowActions::REFORMAT | FlowActions::DECAPSULATE;
+        let fate = self.actions.difference(FlowActions::COUNT | changes);
         if ![FlowActions::ALLOW, FlowActions::DROP, FlowActions::FORWARD].contains(&fate)
-            || self.markings().count() != usize::from(marks)
-            || (marks && kind != FlowTableType::INGRESS_ACL)
+            || (self.actions.contains(FlowActions::DECAPSULATE) && kind != FlowTableType::NIC_RX)
         {
             return Err(Error::Actions);
         }
@@ -89,7 +88,7 @@ impl Rule {
                 Target::Table(_) => tables += 1,
                 Target::Vport(_) => vports += 1,
                 Target::Counter(_) => counters += 1,
-                Target::Marking(_) => {}
+                Target::Rewrite(_) => {}
             }
         }
         // With one table at most, a walk never branches.

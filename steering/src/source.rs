@@ -28,18 +28,3 @@ impl From<Qpn> for Source {
         Self { queue, vhca_port: 1, ..Self::default() }
     }
 }
-
-/// A change to some bits of a packet's metadata.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Marking {
-    pub mask: u32,
-    /// Has no bit outside the mask.
-    pub value: u32,
-}
-
-impl Marking {
-    #[inline]
-    pub(crate) fn apply(self, metadata: u32) -> u32 {
-        metadata & !self.mask | self.value
-    }
-}

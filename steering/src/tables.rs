@@ -8,8 +8,8 @@ use std::ops::RangeInclusive;
 use az::SaturatingAs;
 use cxemu_counters::FlowCounters;
 use cxemu_ifc::{
-    EntryParts, FlowGroupId, FlowTableId, FlowTableType, FteMatchParam, ModifyHeaderId, Tirn,
-    VportNumber,
+    EntryParts, FlowActions, FlowGroupId, FlowTableId, FlowTableType, FteMatchParam,
+    ModifyHeaderId, Tirn, VportNumber,
 };
 use foldhash::HashMap;
 use slab::Slab;
@@ -17,7 +17,7 @@ use slab::Slab;
 use crate::group::Group;
 use crate::references::References;
 use crate::rule_pool::{RuleId, RulePool};
-use crate::{Error, Marking, Miss, Result, Rule, Table, TableRef, Target, limits};
+use crate::{Error, Miss, Result, Rewrite, Rule, Table, TableRef, Target, limits};
 
 /// What each type of table has to itself.
 #[derive(Debug, Default)]
@@ -35,7 +35,7 @@ pub struct Steering {
     domains: [Domain; 7],
     /// Each vport has ACLs of its own.
     acl_roots: HashMap<(FlowTableType, VportNumber), FlowTableId>,
-    pub(crate) markings: Slab<Marking>,
+    pub(crate) rewrites: Slab<Rewrite>,
     pub(crate) rules: RulePool,
     references: References,
 }
@@ -127,18 +127,22 @@ impl Steering {
         Ok(())
     }
 
-    /// Stores a marking, for entries to apply.
-    pub fn create_marking(&mut self, marking: Marking) -> Result<ModifyHeaderId> {
-        check_room(self.markings.len(), limits::LOG_MARKINGS)?;
-        Ok(ModifyHeaderId(self.markings.insert(marking).saturating_as::<u32>()))
+    /// Stores a rewrite, for entries to apply.
+    pub fn create_rewrite(&mut self, rewrite: Rewrite) -> Result<ModifyHeaderId> {
+        check_room(self.rewrites.len(), limits::LOG_REWRITES)?;
+        Ok(ModifyHeaderId(self.rewrites.insert(rewrite).saturating_as::<u32>()))
     }
 
-    /// Destroys a marking that no entry applies.
-    pub fn destroy_marking(&mut self, id: ModifyHeaderId) -> Result<()> {
-        if self.references.contains(Target::Marking(id)) {
-            return Err(Error::MarkingInUse);
+    /// Destroys a rewrite that belongs to this action, and that no entry applies.
+    pub fn destroy_rewrite(&mut self, id: ModifyHeaderId, action: FlowActions) -> Result<()> {
+        self.rewrites
+            .get(id.0 as usize)
+            .filter(|found| found.action() == action)
+            .ok_or(Error::NoRewrite)?;
+        if self.references.contains(Target::Rewrite(id)) {
+            return Err(Error::RewriteInUse);
         }
-        self.markings.try_remove(id.0 as usize).map(drop).ok_or(Error::NoMarking)
+        self.rewrites.try_remove(id.0 as usize).map(drop).ok_or(Error::NoRewrite)
     }
 
     /// Makes an empty group. Bit n of `sections` enables the nth 64 bytes of `mask`.
@@ -238,11 +242,11 @@ impl Steering {
         self.acl_roots.iter().filter(move |(_, root)| **root == table).map(|((_, vport), _)| *vport)
     }
 
-    /// Every marking, in the order of their ids.
-    pub fn markings(&self) -> impl Iterator<Item = (ModifyHeaderId, Marking)> {
-        self.markings
+    /// Every rewrite, in the order of their ids.
+    pub fn rewrites(&self) -> impl Iterator<Item = (ModifyHeaderId, &Rewrite)> {
+        self.rewrites
             .iter()
-            .map(|(slot, marking)| (ModifyHeaderId(slot.saturating_as::<u32>()), *marking))
+            .map(|(slot, rewrite)| (ModifyHeaderId(slot.saturating_as::<u32>()), rewrite))
     }
 
     /// Every table, in the order of their ids.
@@ -287,8 +291,16 @@ impl Steering {
         if !rule.counters().all(|id| counters.contains(id)) {
             return Err(Error::NoCounter);
         }
-        if !rule.markings().all(|id| self.markings.contains(id.0 as usize)) {
-            return Err(Error::NoMarking);
+        let mut unmatched = rule.actions & (FlowActions::MODIFY_HEADER | FlowActions::REFORMAT);
+        for id in rule.rewrites() {
+            let rewrite = self.rewrites.get(id.0 as usize).ok_or(Error::NoRewrite)?;
+            if !(rewrite.suits(table.kind) && unmatched.contains(rewrite.action())) {
+                return Err(Error::Actions);
+            }
+            unmatched.remove(rewrite.action());
+        }
+        if !unmatched.is_empty() {
+            return Err(Error::Actions);
         }
         self.check_leads(table.kind, level, rule.destinations())
     }

@@ -3,10 +3,11 @@
 use cxemu_counters::{Counter, Counters};
 use cxemu_ifc::{FlowActions, FlowTableId, FlowTableType, Tirn, VportNumber};
 use cxemu_net::Packet;
+use cxemu_net::offload::{FieldChange, Tunnel};
 use smallvec::SmallVec;
 
 use crate::key::Key;
-use crate::{Miss, Source, Steering, Target, VportAddress};
+use crate::{Miss, Rewrite, Source, Steering, Target, VportAddress};
 
 /// What the tables decide for a packet.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +33,32 @@ fn counted_len(kind: FlowTableType, packet: &Packet) -> u64 {
     packet.frame_len() as u64 + if kind == FlowTableType::NIC_RX { FCS } else { 0 }
 }
 
+/// Changes a packet, and the key by which later tables match it. RoCE packets keep their headers.
+#[inline(never)]
+fn apply(
+    rewrite: &Rewrite,
+    packet: &Packet,
+    source: &mut Source,
+    frame: &mut Vec<u8>,
+    key: &mut Key,
+) {
+    if let Rewrite::Metadata { mask, value } = rewrite {
+        source.metadata = source.metadata & !mask | value;
+        return key.metadata = source.metadata;
+    }
+    let Packet::Frame(original) = packet else { return };
+    if frame.is_empty() {
+        frame.extend_from_slice(original);
+    }
+    match rewrite {
+        Rewrite::Metadata { .. } => {}
+        Rewrite::Fields(changes) => FieldChange::apply_all(changes, frame),
+        Rewrite::Tunnel(tunnel) => tunnel.apply(frame),
+    }
+    *key = Key::default();
+    key.fill(&Packet::Frame(frame), source);
+}
+
 impl Steering {
     /// Walks the tables of type `kind`, counting the packet in each entry that it matches.
     #[inline]
@@ -42,8 +69,21 @@ impl Steering {
         source: impl Into<Source>,
         counters: &mut Counters,
     ) -> Verdict {
+        self.steer_and_rewrite(kind, packet, source, counters, &mut Vec::new())
+    }
+
+    /// Like [`Self::steer`], and fills the empty `rewritten` if entries change an Ethernet frame.
+    #[inline]
+    pub fn steer_and_rewrite(
+        &self,
+        kind: FlowTableType,
+        packet: &Packet,
+        source: impl Into<Source>,
+        counters: &mut Counters,
+        rewritten: &mut Vec<u8>,
+    ) -> Verdict {
         match self.root(kind) {
-            Some(root) => self.walk(root, packet, &mut source.into(), counters),
+            Some(root) => self.walk(root, packet, &mut source.into(), counters, rewritten),
             None => Verdict::Miss,
         }
     }
@@ -59,18 +99,19 @@ impl Steering {
         counters: &mut Counters,
     ) -> Verdict {
         match self.acl_root(kind, vport) {
-            Some(root) => self.walk(root, packet, source, counters),
+            Some(root) => self.walk(root, packet, source, counters, &mut Vec::new()),
             None => Verdict::Miss,
         }
     }
 
-    #[expect(clippy::indexing_slicing, reason = "a marking stays while an entry applies it")]
+    #[expect(clippy::indexing_slicing, reason = "a rewrite stays while an entry applies it")]
     fn walk(
         &self,
         root: FlowTableId,
         packet: &Packet,
         source: &mut Source,
         counters: &mut Counters,
+        rewritten: &mut Vec<u8>,
     ) -> Verdict {
         let mut key = Key::default();
         key.fill(packet, source);
@@ -90,14 +131,22 @@ impl Steering {
                 continue;
             };
             let rule = self.rules.get(rule);
+            if rule.actions.contains(FlowActions::DECAPSULATE) {
+                apply(
+                    &Rewrite::Tunnel(Tunnel::Unwrap(Vec::new())),
+                    packet,
+                    source,
+                    rewritten,
+                    &mut key,
+                );
+            }
             for &target in &rule.targets {
                 match target {
                     Target::Tir(tir) => tirs.push(tir),
                     Target::Table(id) => next = Some(id),
                     Target::Vport(vport) => vports.push(vport),
-                    Target::Marking(id) => {
-                        source.metadata = self.markings[id.0 as usize].apply(source.metadata);
-                        key.metadata = source.metadata;
+                    Target::Rewrite(id) => {
+                        apply(&self.rewrites[id.0 as usize], packet, source, rewritten, &mut key);
                     }
                     Target::Counter(id) => {
                         let frames = u64::from(packet.count());

@@ -94,7 +94,7 @@ fn every_slot_can_hold_a_command_at_once() -> Result<()> {
 fn what_the_firmware_does_not_know_is_refused() -> Result<()> {
     let device = card()?;
     assert_eq!(refusal(device.run(&Command::bare(Opcode(0x7777)))).0, Status::BAD_OPERATION);
-    assert_eq!(refusal(device.run(&Command::bare(Opcode::CREATE_DCT))).0, Status::BAD_OPERATION);
+    assert_eq!(refusal(device.run(&Command::bare(Opcode::CREATE_XRQ))).0, Status::BAD_OPERATION);
     // Each of these statuses reaches the driver's caller as EINVAL.
     let invalid = [Status::BAD_OPERATION, Status::BAD_PARAMETER];
     let register = device.read_register(RegisterId(0x7777), PaosReg::default());

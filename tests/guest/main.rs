@@ -87,7 +87,7 @@ fn sub_functions() {
 }
 
 fn drivers_and_tools(kernel: &str) {
-    // `reload` is last, since it also checks the log that the others leave.
+    // `reload` also checks the log that the others leave, and `namespaces` undoes the set-up.
     let modules = [
         "probe",
         "ethernet",
@@ -96,14 +96,24 @@ fn drivers_and_tools(kernel: &str) {
         "network",
         "programs",
         "perftest",
+        "memory",
         "nvme",
         "reload",
+        "namespaces",
     ];
     checks(kernel, &["--cards", "2"], &modules);
 }
 
 fn pyverbs_suite(kernel: &str) {
-    python(kernel, &["--cpus", "1"], &["pyverbs_suite.py"]);
+    python(kernel, &["--cpus", "1", "--package", "python3-scapy"], &["pyverbs_suite.py"]);
+}
+
+#[test]
+#[ignore = "long: run with --include-ignored"]
+fn ucx_open_mpi_and_dpdk() {
+    let packages = ["ucx-utils", "openmpi-bin", "python3-mpi4py", "dpdk-dev"];
+    let packages = packages.map(|name| ["--package", name]);
+    checks("latest", &[&["--cards=2"], packages.as_flattened()].concat(), &["ucx", "dpdk"]);
 }
 
 fn counters_and_back_ends(kernel: &str) {

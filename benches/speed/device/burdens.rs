@@ -2,7 +2,7 @@
 
 use criterion::{Criterion, SamplingMode, Throughput};
 use cxemu_emu::control::Request;
-use cxemu_emu::{Rule, Scenario};
+use cxemu_emu::{Emulator, Rule, Scenario};
 use cxemu_harness::driver::*;
 use cxemu_ifc::{Opcode, ServiceType};
 
@@ -45,12 +45,17 @@ pub fn active_qps(criterion: &mut Criterion) -> Result<()> {
     Ok(())
 }
 
-/// The heap that a connected QP takes, in the card and in the in-process driver together.
+/// The heap that a connected QP takes in the card, which is what a new emulator sets free.
 pub fn bytes_per_idle_qp() -> Result<f64> {
-    let (a, b) = pair(Scenario::default(), 1, Paging::Contiguous)?;
-    let before = HEAP.allocated();
-    connections(&a, &b, &a.cq, MANY)?;
-    Ok((HEAP.allocated() - before) as f64 / (2 * MANY) as f64)
+    let held_with = |count| -> Result<usize> {
+        let (a, b) = pair(Scenario::default(), 1, Paging::Contiguous)?;
+        connections(&a, &b, &a.cq, count)?;
+        let fresh = Emulator::new(&Scenario::default()).map_err(anyhow::Error::from)?;
+        let before = HEAP.allocated();
+        *a.device.testbed().emulator() = fresh;
+        Ok(before - HEAP.allocated())
+    };
+    Ok((held_with(MANY)? - held_with(0)?) as f64 / (2 * MANY) as f64)
 }
 
 fn rules_that_miss() -> Vec<Rule> {

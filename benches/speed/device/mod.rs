@@ -33,6 +33,7 @@ pub fn measure(filter: &str) -> Result<Figures> {
         throughput::beside_memcpy,
         throughput::message_rate,
         verbs::connected,
+        verbs::dc,
         verbs::datagrams,
         commands::rate,
         commands::counter_query,

@@ -34,7 +34,7 @@ impl Link {
         };
         receiver.qp =
             pd.create_qp(&QpOptions { srq: srq.as_ref(), xrcd, ..QpOptions::new(service, cq) })?;
-        if service == ServiceType::UD {
+        if matches!(service, ServiceType::UD | ServiceType::DCI) {
             sender.qp.activate(&Connection::default())?;
             receiver.qp.activate(&Connection::default())?;
         } else {
@@ -96,6 +96,21 @@ pub fn connected(criterion: &mut Criterion) -> Result<()> {
     let link = Link::new("rc with srq", ServiceType::RC, true)?;
     for len in [SMALL, LARGE] {
         link.bench(criterion, "send", len, Work::send(link.sender.region.sge(0..len)), true);
+    }
+    Ok(())
+}
+
+/// To one target. Each batch opens a connection, since its initiator was idle.
+pub fn dc(criterion: &mut Criterion) -> Result<()> {
+    let link = Link::new("dc", ServiceType::DCI, true)?;
+    let (target, srq) = (&link.receiver, link.srq.as_ref().expect("the link is shared"));
+    let address =
+        target.pd.create_dct(srq, &target.cq, 1, &Connection::default())?.destination(1)?;
+    for len in [SMALL, LARGE] {
+        let (data, remote) = (link.sender.region.sge(0..len), target.region.remote(0));
+        link.bench(criterion, "send", len, Work::send(data).to(&address), true);
+        link.bench(criterion, "write", len, Work::write(data, remote).to(&address), false);
+        link.bench(criterion, "read", len, Work::read(data, remote).to(&address), false);
     }
     Ok(())
 }

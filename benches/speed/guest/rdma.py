@@ -4,10 +4,12 @@ import json
 import os
 import time
 from pathlib import Path
+from statistics import median
 
-from pyverbs.enums import IBV_QP_STATE, IBV_WR_RDMA_WRITE
+from pyverbs.enums import IBV_ACCESS_ON_DEMAND, IBV_QP_STATE, IBV_WR_RDMA_WRITE
+from pyverbs.mr import MR
 from support import NEAR, converse, run, run_json
-from verbs import connected
+from verbs import ACCESS, connected
 
 DEVICES = {"cxemu": NEAR.device, "Soft-RoCE": "rxe0"}
 GIGABITS, MILLIONS, MEDIAN = 3, 4, 4
@@ -22,9 +24,11 @@ def set_up() -> None:
     run(f"rdma statistic set link {NEAR.link} optional-counters {names}")
 
 
-def perftest(name: str, command: str, column: int, scale: float) -> None:
+def perftest(name: str, command: str, column: int, scale: float, only: str = "") -> None:
     """Runs between two QPs of each device, and takes a column of the client's report."""
     for owner, device in DEVICES.items():
+        if only not in owner:
+            continue
         server = f"{command} -d {device} --gid-index 1 --mtu 4096 --CPU-freq --report_gbits"
         _, report = converse(server, f"{server} localhost")
         row = report.partition("#bytes")[2].splitlines()[1]
@@ -56,6 +60,22 @@ def command_latency() -> None:
         assert client.cq.poll(32)[0] < 32, "the WRITEs ended before the commands did"
 
 
+def page_faults() -> None:
+    """A WRITE from each page of a region that is paged on demand, twice."""
+    pages = 1000
+    with connected(NEAR, NEAR) as (_, client):
+        client.mr = MR(client.pd, (pages + 1) * 4096, ACCESS | IBV_ACCESS_ON_DEMAND)
+        for name in "absent", "present":
+            times = []
+            for page in range(pages):
+                start = time.monotonic()
+                client.post(IBV_WR_RDMA_WRITE, [(page * 4096, 8)])
+                while not client.cq.poll(1)[0]:
+                    os.sched_yield()
+                times.append(time.monotonic() - start)
+            figures[f"page/{name}"] = median(times)
+
+
 def main() -> None:
     set_up()
     for size in map(int, os.environ["SIZES"].split()):
@@ -66,6 +86,9 @@ def main() -> None:
     for name, options in ("singly", ""), ("lists", "--post_list 32"):
         perftest(name, f"ib_write_bw --size 64 --duration 4 {options}", MILLIONS, 1e6)
     perftest("latency", "ib_read_lat --size 64 --iters 2000", MEDIAN, 1e-6)
+    dc = "ib_write_bw --connection DC --size 1048576 --duration 4 --tx-depth 16"
+    perftest("dc", dc, GIGABITS, 1e9 / 8, only="cxemu")
+    page_faults()
     command_latency()
     print(json.dumps(figures))
 

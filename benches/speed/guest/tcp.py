@@ -18,6 +18,15 @@ def set_up(driver: str, subnet: str) -> tuple[str, str, str]:
     run(f"modprobe {driver}")
     links = Path("/sys/class/net").glob("*/device/driver")
     near, far = sorted(link.parts[4] for link in links if link.resolve().name == driver)
+    return connect(driver, near, far, subnet)
+
+
+def set_up_veth() -> tuple[str, str, str]:
+    run("ip link add near type veth peer name far")
+    return connect("veth", "near", "far", "198.18.0")
+
+
+def connect(driver: str, near: str, far: str, subnet: str) -> tuple[str, str, str]:
     run(f"ip link set {near} name {driver}0 up && ip address add {subnet}.1/24 dev {driver}0")
     run(f"ip link set {far} netns peer name {driver}1 up")
     run(f"{FAR} ip address add {subnet}.2/24 dev {driver}1")
@@ -36,6 +45,7 @@ def main() -> None:
         "virtio-net": set_up("virtio_net", "203.0.113"),
         "cxemu": cards,
         "cxemu with LRO": cards,
+        "veth, which has no device": set_up_veth(),
     }
     run(f"{FAR} iperf3 --server --daemon")
     print("| MTU | NIC | Gb/s | times igb | times virtio-net |\n|--:|---|--:|--:|--:|")

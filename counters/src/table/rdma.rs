@@ -47,8 +47,8 @@ pub(super) const Q_COUNTERS: Section = Section {
             "An atomic request",
             By("`ib_atomic_bw`"), [V];
         "rx_dct_connect" = q(RxDctConnect, "rx_dct_connect"),
-            "A connect request to a DC target",
-            Never("The card does not offer the DC transport"), [V];
+            "A connection that a DC target accepts. An initiator connects whenever it has been idle or changes its target",
+            By("`ib_write_bw -c DC`"), [V];
         "out_of_buffer" = q(OutOfBuffer, "out_of_buffer"),
             "A packet dropped, or answered with an RNR NAK, for want of a receive WQE",
             NO_RECEIVE, [V, F];

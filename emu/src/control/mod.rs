@@ -26,12 +26,15 @@ const MAX_REQUEST: usize = 4096;
 /// These are listed even when empty, so that a script can count them.
 const OBJECT_KINDS: &[&str] = &[
     "cq",
+    "dct",
+    "device_memory",
     "eq",
     "flow_counter",
     "flow_table",
     "mkey",
     "modify_header",
     "multicast_group",
+    "packet_reformat",
     "pd",
     "q_counter",
     "qp",
@@ -44,6 +47,8 @@ const OBJECT_KINDS: &[&str] = &[
     "tis",
     "transport_domain",
     "uar",
+    "uctx",
+    "umem",
     "xrcd",
 ];
 

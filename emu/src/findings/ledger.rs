@@ -152,11 +152,13 @@ impl Ledger {
                     (object.refused, object.excused) = (Some(stamp), object.excused || self.misled);
                 });
             }
-            // A user context's commands are its program's own.
-            (Some(Status::BAD_RESOURCE | Status::BAD_RESOURCE_STATE), ..) if header.uid() == 0 => {
-                named()
-                    .into_iter()
-                    .for_each(|key| self.misuse(key, freed == Some(key), stamp, findings));
+            (Some(Status::BAD_RESOURCE | Status::BAD_RESOURCE_STATE), ..) => {
+                // In a user context's command, the kernel vouches only for the subject.
+                let vouched =
+                    if header.uid() == 0 { usize::MAX } else { role.subject().is_some().into() };
+                for key in named().into_iter().take(vouched) {
+                    self.misuse(key, freed == Some(key), stamp, findings);
+                }
             }
             _ => {}
         }

@@ -42,6 +42,7 @@ fn train(count: u32) -> Packet<'static> {
         ack_request: false,
         solicited: false,
         xrc_srq: Srqn(0),
+        initiator: Qpn(0),
         corrupt: false,
     };
     let payload = Payload::Bytes(&[10, 11, 12, 13, 14][..count as usize]);

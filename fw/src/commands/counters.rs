@@ -1,6 +1,6 @@
 //! Q counter sets, flow counters, and the queries of the function's own counters.
 
-use cxemu_counters::{FlowCounterError, Reply, SetError};
+use cxemu_counters::{FlowCounterError, Reply, SetError, SetRef};
 use cxemu_ifc::*;
 
 use crate::capabilities::{FLOW_COUNTER_BULK_UNIT, LOG_FLOW_COUNTER_BULK};
@@ -25,6 +25,16 @@ impl From<FlowCounterError> for CommandError {
             FlowCounterError::Exhausted => Self::EXHAUSTED,
             FlowCounterError::NotAllocated => Self::NO_SUCH_OBJECT,
             FlowCounterError::InUse => Self::IN_USE,
+        }
+    }
+}
+
+/// The set that a queue of context `uid` names, where zero is none.
+pub(super) fn named_set(function: &Function, id: CounterSetId, uid: u16) -> Result<SetRef> {
+    match id {
+        CounterSetId(0) => Ok(SetRef::default()),
+        _ => {
+            function.path.counters.sets.reference_for(id, uid).or(Err(CommandError::BAD_REFERENCE))
         }
     }
 }

@@ -8,13 +8,19 @@ use crate::error::{CommandError, Result, require};
 use crate::references::Reference;
 use crate::request::Request;
 
-fn ring(context: &Cqc, pages: &[u8]) -> Result<Ring> {
+fn ring(context: &Cqc, mut buffer: Buffer) -> Result<Ring> {
     require(context.log_cq_size() <= limits::LOG_CQ_ENTRIES, CommandError::OUT_OF_RANGE)?;
-    // Entries have 64 or 128 bytes, with no padding and no compression.
-    require(context.cqe_sz() <= 1 && !context.cqe_comp_en(), CommandError::UNSUPPORTED)?;
+    // Entries have 64 bytes, or 128 with or without padding. Compression has its basic layout.
+    require(
+        context.cqe_sz() <= 2 && context.cqe_compression_layout() == 0,
+        CommandError::UNSUPPORTED,
+    )?;
+    let log_stride = 6 + context.cqe_sz().min(1);
+    buffer.take_ring(context.log_cq_size(), log_stride).ok_or(CommandError::TOO_FEW_PAGES)
+}
+
+fn listed(context: &Cqc, pages: &[u8]) -> Buffer {
     Buffer::new(pages, context.log_page_size(), context.page_offset())
-        .take_ring(context.log_cq_size(), 6 + context.cqe_sz())
-        .ok_or(CommandError::TOO_FEW_PAGES)
 }
 
 fn references(context: &Cqc) -> [Reference; 1] {
@@ -24,7 +30,12 @@ fn references(context: &Cqc) -> [Reference; 1] {
 pub(super) fn create(function: &mut Function, request: Request<CreateCqIn>) -> Result<CreateCqOut> {
     let context = request.cq_context();
     function.check_uar(context.uar_page())?;
-    let cq = Cq::new(context, ring(&context, request.tail)?);
+    let contexts = &mut function.session.contexts;
+    let umem = request.cq_umem_valid().then(|| (request.cq_umem_id(), request.cq_umem_offset()));
+    let buffer = contexts.buffer(umem, listed(&context, request.tail))?;
+    let record = contexts
+        .record(context.dbr_umem_valid().then(|| context.dbr_umem_id()), context.dbr_addr())?;
+    let cq = Cq::new(context.with_dbr_addr(record), ring(&context, buffer)?);
     let cqn = function
         .referring_to(&references(&context), |function| Ok(function.path.cqs.insert(cq)?))?;
     Ok(CreateCqOut::default().with_cqn(cqn))
@@ -39,7 +50,8 @@ pub(super) fn modify(function: &mut Function, request: Request<ModifyCqIn>) -> R
     let cq = path.cqs.get_mut(request.cqn());
     let cq = cq.ok_or(CommandError::new(Status::BAD_RESOURCE_STATE, 0x1d_7771))?;
     if request.op_mod == RESIZE {
-        let ring = ring(&context, request.tail)?;
+        require(!request.cq_umem_valid(), CommandError::UNSUPPORTED)?;
+        let ring = ring(&context, listed(&context, request.tail))?;
         cq.resize(&path.memory, context, ring).map_err(|_| CommandError::CQ_TOO_SMALL)?;
     } else {
         let selected = request.modify_field_select_resize_field_select();

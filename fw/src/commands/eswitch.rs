@@ -1,7 +1,6 @@
 //! What a manager asks and tells its e-switch, apart from the flow tables.
 
 use cxemu_ifc::*;
-use cxemu_steering::Marking;
 
 use crate::error::{CommandError, Result, require};
 use crate::eswitch::capabilities::REGISTER_C0;
@@ -81,37 +80,5 @@ pub(super) fn modify_context(
     if selected.fdb_to_vport_reg_c_id() {
         path.takes_metadata = registers == REGISTER_C0;
     }
-    Ok(ReplyHeader::default())
-}
-
-/// The only change that the card makes to a packet is to set bits of its metadata.
-pub(super) fn alloc_marking(
-    function: &mut Function,
-    request: Request<AllocModifyHeaderContextIn>,
-) -> Result<AllocModifyHeaderContextOut> {
-    const SET: u8 = 1;
-    const METADATA_REGISTER_C0: u16 = 0x51;
-    managed(function)?;
-    require(request.table_type() == FlowTableType::INGRESS_ACL, CommandError::UNSUPPORTED)?;
-    require(request.num_of_actions() == 1, CommandError::OUT_OF_RANGE)?;
-    require(request.tail.len() >= SetActionIn::SIZE, CommandError::SHORT_INPUT)?;
-    let action = SetActionIn::from_prefix(request.tail);
-    let marks = action.action_type() == SET && action.field() == METADATA_REGISTER_C0;
-    require(marks, CommandError::UNSUPPORTED)?;
-    // A length of zero means the whole register.
-    let unused = (u32::BITS - u32::from(action.length())) % u32::BITS;
-    require(u32::from(action.offset()) <= unused, CommandError::OUT_OF_RANGE)?;
-    let mask = u32::MAX >> unused << action.offset();
-    let marking = Marking { mask, value: action.data() << action.offset() & mask };
-    let id = function.path.steering.create_marking(marking)?;
-    Ok(AllocModifyHeaderContextOut::default().with_modify_header_id(id))
-}
-
-pub(super) fn dealloc_marking(
-    function: &mut Function,
-    request: Request<DeallocModifyHeaderContextIn>,
-) -> Result<ReplyHeader> {
-    managed(function)?;
-    function.path.steering.destroy_marking(request.modify_header_id())?;
     Ok(ReplyHeader::default())
 }

@@ -3,6 +3,7 @@
 use cxemu_ifc::*;
 use cxemu_steering::{Error, Miss, Rule, TableRef, Target, VportAddress, limits};
 
+use super::rewrites::{LONGEST_TUNNEL, MOST_CHANGES, as_rewrite};
 use crate::error::{CommandError, Result, require};
 use crate::ports::{MASTER, MAX_PORTS};
 use crate::request::Request;
@@ -36,11 +37,11 @@ impl From<Error> for CommandError {
             Error::Counters => bad_parameter(0xce_0936),
             Error::TableType | Error::MissAction => Self::UNSUPPORTED,
             Error::TableSize | Error::IndexOutsideGroup => Self::OUT_OF_RANGE,
-            Error::NoTable | Error::NoGroup | Error::NoEntry | Error::NoMarking => {
+            Error::NoTable | Error::NoGroup | Error::NoEntry | Error::NoRewrite => {
                 Self::NO_SUCH_OBJECT
             }
             Error::NoNextTable | Error::NoCounter => Self::BAD_REFERENCE,
-            Error::TableInUse | Error::GroupInUse | Error::MarkingInUse => Self::IN_USE,
+            Error::TableInUse | Error::GroupInUse | Error::RewriteInUse => Self::IN_USE,
             Error::EntryExists => Self::WRONG_STATE,
             Error::Full => Self::EXHAUSTED,
         }
@@ -71,14 +72,27 @@ pub(crate) fn table_properties() -> FlowTablePropLayout {
 pub(crate) fn capabilities() -> FlowTableNicCap {
     let more_fields = FlowTableFieldsSupported2::default().with_bth_opcode(true);
     let properties = table_properties();
+    let rewriting = properties
+        .with_log_max_modify_header_context(limits::LOG_REWRITES)
+        .with_max_modify_header_actions(MOST_CHANGES)
+        .with_reformat_and_modify_action(true)
+        .with_reformat_and_fwd_to_table(true);
     // Only NIC RX has TIRs, and so more than one destination.
-    let receive = properties.with_log_max_destination(limits::LOG_DESTINATIONS);
+    let receive = rewriting
+        .with_log_max_destination(limits::LOG_DESTINATIONS)
+        .with_reformat(true)
+        .with_decap(true)
+        .with_reformat_l3_tunnel_to_l2(true);
+    let transmit = rewriting.with_reformat(true).with_reformat_l2_to_l3_tunnel(true);
     // Without this, Linux 6.12 makes no RDMA RX tables, and so no receive counters.
     let receive_rdma = properties.with_table_miss_action_domain(true);
     FlowTableNicCap::default()
         .with_nic_rx_multi_path_tirs(true)
+        .with_encap_general_header(true)
+        .with_log_max_packet_reformat_context(limits::LOG_REWRITES)
+        .with_max_encap_header_size(LONGEST_TUNNEL)
         .with_flow_table_properties_nic_receive(receive)
-        .with_flow_table_properties_nic_transmit(properties)
+        .with_flow_table_properties_nic_transmit(transmit)
         .with_flow_table_properties_nic_receive_rdma(receive_rdma)
         .with_flow_table_properties_nic_transmit_rdma(properties)
         .with_ft_field_support_2_nic_receive_rdma(more_fields)
@@ -140,13 +154,8 @@ pub(super) fn create_table(
 ) -> Result<CreateFlowTableOut> {
     scope!(function, request)?;
     let context = request.flow_table_context();
-    // The driver's bridge asks this of all its FDB tables. An entry that reformats is refused.
-    let reformats = context.reformat_en() && request.table_type() != FlowTableType::FDB;
-    let rewrites = reformats || context.decap_en();
-    require(
-        !(rewrites || context.sw_owner() || context.termination_table()),
-        CommandError::UNSUPPORTED,
-    )?;
+    // A table may ask to rewrite. Its entries are refused if its type cannot.
+    require(!(context.sw_owner() || context.termination_table()), CommandError::UNSUPPORTED)?;
     let kind = request.table_type();
     let miss = match request.op_mod {
         LAG_DEMUX => read_lag_next(function, &context)?,
@@ -255,7 +264,12 @@ fn read_vport(function: &Function, destination: DestFormatStruct) -> Result<Vpor
 }
 
 /// The rule of `context`, whose destinations and then counters are in `lists`.
-fn read_rule(function: &Function, context: &FlowContext, lists: &[u8]) -> Result<Rule> {
+fn read_rule(
+    function: &Function,
+    kind: FlowTableType,
+    context: &FlowContext,
+    lists: &[u8],
+) -> Result<Rule> {
     let mut items = lists.chunks_exact(DestFormatStruct::SIZE);
     let mut next_item = || items.next().ok_or(CommandError::SHORT_INPUT);
     let mut rule = Rule::new(FlowActions::from_bits_retain(context.action()), []);
@@ -275,9 +289,16 @@ fn read_rule(function: &Function, context: &FlowContext, lists: &[u8]) -> Result
         let counter = FlowCounterList::from_prefix(next_item()?);
         rule.targets.push(Target::Counter(counter.flow_counter_id()));
     }
-    if rule.actions.contains(FlowActions::MODIFY_HEADER) {
-        rule.targets.push(Target::Marking(context.modify_header_id()));
+    // Fields change inside a tunnel: after it is left, and before it is entered.
+    let mut rewrites = [
+        (FlowActions::MODIFY_HEADER, context.modify_header_id()),
+        (FlowActions::REFORMAT, as_rewrite(context.packet_reformat_id())),
+    ];
+    if kind == FlowTableType::NIC_RX {
+        rewrites.reverse();
     }
+    let applied = rewrites.into_iter().filter(|(action, _)| rule.actions.contains(*action));
+    rule.targets.extend(applied.map(|(_, id)| Target::Rewrite(id)));
     Ok(rule)
 }
 
@@ -291,7 +312,7 @@ pub(super) fn set_entry(
         CommandError::UNSUPPORTED,
     )?;
     let (table, index) = (table!(function, request)?, request.flow_index());
-    let rule = read_rule(function, &context, request.tail)?;
+    let rule = read_rule(function, table.kind, &context, request.tail)?;
     let (steering, counters) = (&mut function.path.steering, &mut function.path.counters.flows);
     if request.op_mod == MODIFY {
         let parts =

@@ -52,12 +52,14 @@ fn check_tir(context: &Tirc) -> Result<()> {
     require(known, CommandError::UNSUPPORTED)
 }
 
-fn tir_references(context: &Tirc) -> [Reference; 2] {
+fn tir_references(context: &Tirc) -> Vec<Reference> {
     let target = match context.disp_type() {
         0 => Reference::Rq(context.inline_rqn()),
         _ => Reference::Rqt(context.indirect_table()),
     };
-    [target, Reference::TransportDomain(context.transport_domain())]
+    // Programs that make a TIR through DEVX may name no domain.
+    let domain = Some(context.transport_domain()).filter(|domain| domain.0 != 0);
+    [target].into_iter().chain(domain.map(Reference::TransportDomain)).collect()
 }
 
 pub(super) fn create_tir(

@@ -68,6 +68,16 @@ pub(super) fn modify(
     Ok(ReplyHeader::default())
 }
 
+/// UCX asks this of every function, whatever its capabilities say.
+pub(super) fn query(function: &mut Function, _: Request<CommandHeader>) -> Result<QueryLagOut> {
+    let context =
+        function.session.lag.map_or_else(Lagc::default, |Lag { remap: [one, two], .. }| {
+            let active = Lagc::default().with_lag_state(1);
+            active.with_tx_remap_affinity_1(one + 1).with_tx_remap_affinity_2(two + 1)
+        });
+    Ok(QueryLagOut::default().with_ctx(context))
+}
+
 pub(super) fn destroy(function: &mut Function, _: Request<CommandHeader>) -> Result<ReplyHeader> {
     require(!existing(function)?.joins_vports, CommandError::IN_USE)?;
     function.session.lag = None;

@@ -2,8 +2,10 @@
 
 mod addresses;
 mod congestion;
+mod contexts;
 mod counters;
 mod cq;
+mod dct;
 mod domains;
 mod eq;
 mod eswitch;
@@ -14,6 +16,7 @@ mod lag;
 mod mkey;
 mod pages;
 mod qp;
+mod rewrites;
 mod rings;
 mod srq;
 mod sub_functions;
@@ -29,7 +32,7 @@ pub(crate) use vport::Vport;
 use crate::error::{CommandError, Result, require};
 use crate::function::Phase;
 use crate::request::{Reply, Request};
-use crate::{Caller, Command, registers};
+use crate::{Caller, Command, device_memory, registers};
 
 /// Most handlers take only the `Function` to which the caller dereferences.
 type Handler<I, O> = fn(&mut Caller<'_>, Request<'_, I>) -> Result<O>;
@@ -102,6 +105,15 @@ commands! {
         CREATE_MKEY => mkey::create,
         QUERY_MKEY => mkey::query,
         DESTROY_MKEY => mkey::destroy,
+        QUERY_SPECIAL_CONTEXTS => mkey::query_special,
+        PAGE_FAULT_RESUME => qp::resume,
+        ALLOC_MEMIC => device_memory::alloc,
+        DEALLOC_MEMIC => device_memory::dealloc,
+
+        CREATE_UCTX => contexts::create,
+        DESTROY_UCTX => contexts::destroy,
+        CREATE_UMEM => contexts::create_umem,
+        DESTROY_UMEM => contexts::destroy_umem,
 
         CREATE_QP => qp::create,
         RST2INIT_QP => qp::reset_to_init,
@@ -114,6 +126,10 @@ commands! {
         TO_RST_QP => qp::to_reset,
         QUERY_QP => qp::query,
         DESTROY_QP => qp::destroy,
+        CREATE_DCT => dct::create,
+        QUERY_DCT => dct::query,
+        DRAIN_DCT => dct::drain,
+        DESTROY_DCT => dct::destroy,
 
         CREATE_RMP => srq::create,
         MODIFY_RMP => srq::modify,
@@ -138,9 +154,6 @@ commands! {
         MODIFY_VPORT_STATE / 1 => eswitch::modify_state,
         QUERY_ESW_VPORT_CONTEXT => eswitch::query_context,
         MODIFY_ESW_VPORT_CONTEXT => eswitch::modify_context,
-        ALLOC_MODIFY_HEADER_CONTEXT => eswitch::alloc_marking,
-        DEALLOC_MODIFY_HEADER_CONTEXT => eswitch::dealloc_marking,
-
         ALLOC_SF => sub_functions::alloc,
         DEALLOC_SF => sub_functions::dealloc,
         QUERY_VHCA_STATE => sub_functions::query_state,
@@ -148,6 +161,7 @@ commands! {
 
         CREATE_LAG => lag::create,
         MODIFY_LAG => lag::modify,
+        QUERY_LAG => lag::query,
         DESTROY_LAG => lag::destroy,
         CREATE_VPORT_LAG => lag::create_vport,
         DESTROY_VPORT_LAG => lag::destroy_vport,
@@ -192,6 +206,10 @@ commands! {
         DESTROY_FLOW_GROUP => flow_tables::destroy_group,
         SET_FLOW_TABLE_ENTRY / 1 => flow_tables::set_entry,
         DELETE_FLOW_TABLE_ENTRY => flow_tables::delete_entry,
+        ALLOC_MODIFY_HEADER_CONTEXT => rewrites::alloc_changes,
+        DEALLOC_MODIFY_HEADER_CONTEXT => rewrites::dealloc_changes,
+        ALLOC_PACKET_REFORMAT_CONTEXT => rewrites::alloc_tunnel,
+        DEALLOC_PACKET_REFORMAT_CONTEXT => rewrites::dealloc_tunnel,
     }
 }
 
@@ -235,6 +253,9 @@ impl Caller<'_> {
         let entry = entry(header.opcode()).ok_or(CommandError::UNKNOWN_OPCODE)?;
         require(header.op_mod() <= entry.max_op_mod, CommandError::UNKNOWN_OP_MOD)?;
         require(self.session.phase >= entry.phase, CommandError::WRONG_PHASE)?;
-        (entry.run)(self, now, command)
+        self.session.contexts.begin(header.uid(), entry.layouts.0, &command.input)?;
+        let output = (entry.run)(self, now, command)?;
+        self.session.contexts.end(header.opcode(), entry.layouts, &command.input, &output);
+        Ok(output)
     }
 }

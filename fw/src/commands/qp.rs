@@ -11,9 +11,11 @@ use crate::error::{CommandError, Result, require};
 use crate::references::Reference;
 use crate::request::Request;
 
-/// Whether the QP takes receive WQEs from one SRQ. Under XRC, each request names its own.
+/// Whether the QP takes receive WQEs from one SRQ. Under XRC, each request names its own,
+/// and a DC initiator receives nothing.
 fn has_srq(context: &Qpc) -> bool {
-    context.rq_type() == RqType::SHARED && context.st() != ServiceType::XRC
+    context.rq_type() == RqType::SHARED
+        && !matches!(context.st(), ServiceType::XRC | ServiceType::DCI)
 }
 
 fn references(context: &Qpc) -> Vec<Reference> {
@@ -29,9 +31,16 @@ fn references(context: &Qpc) -> Vec<Reference> {
 }
 
 /// A QP's buffer holds its receive ring, if it has one, and then its send ring.
-fn queues(context: &Qpc, pages: &[u8]) -> Result<(Option<SendQueue>, ReceiveQueue)> {
-    let mut buffer = Buffer::new(pages, context.log_page_size(), context.page_offset());
-    let records = context.dbr_addr();
+fn queues(
+    function: &mut Function,
+    request: &Request<CreateQpIn>,
+) -> Result<(Option<SendQueue>, ReceiveQueue)> {
+    let (contexts, context) = (&mut function.session.contexts, &request.qpc());
+    let umem = request.wq_umem_valid().then(|| (request.wq_umem_id(), request.wq_umem_offset()));
+    let listed = Buffer::new(request.tail, context.log_page_size(), context.page_offset());
+    let mut buffer = contexts.buffer(umem, listed)?;
+    let records = contexts
+        .record(context.dbr_umem_valid().then(|| context.dbr_umem_id()), context.dbr_addr())?;
     let rq = match context.rq_type() {
         RqType::OWN => {
             let (log_size, log_stride) = (context.log_rq_size(), 4 + context.log_rq_stride());
@@ -47,14 +56,15 @@ fn queues(context: &Qpc, pages: &[u8]) -> Result<(Option<SendQueue>, ReceiveQueu
 
 pub(super) fn create(function: &mut Function, request: Request<CreateQpIn>) -> Result<CreateQpOut> {
     let context = request.qpc();
-    require(context.st().name().is_some(), CommandError::new(Status::BAD_PARAMETER, 0x48_b5c0))?;
+    let known = context.st().name().is_some() && context.st() != ServiceType::DCT;
+    require(known, CommandError::new(Status::BAD_PARAMETER, 0x48_b5c0))?;
     let is_gsi = context.st() == ServiceType::GSI;
     let ports = 1 + usize::from(function.path.second_port.is_some());
     require(!is_gsi || function.path.addresses.gsi.len() < ports, CommandError::IN_USE)?;
     if !context.no_sq() {
         function.check_uar(context.uar_page())?;
     }
-    let (sq, rq) = queues(&context, request.tail)?;
+    let (sq, rq) = queues(function, &request)?;
     let qpn = function.referring_to(&references(&context), |function| {
         let created = function
             .path
@@ -83,12 +93,12 @@ pub(super) fn with_qp<T>(
 
 fn modify(
     function: &mut Function,
-    request: &Rst2initQpIn,
+    request: &Request<Rst2initQpIn>,
     transition: Transition,
 ) -> Result<ReplyHeader> {
     let options = QpOptions::from_bits_truncate(request.opt_param_mask());
     let modified = with_qp(function, request.qpn(), |qp, path| {
-        qp.modify(path, transition, options, &request.qpc())
+        qp.modify(path, request.uid, transition, options, &request.qpc())
     });
     modified?.map_err(|error| match error {
         TransitionError::WrongState => CommandError::WRONG_QP_STATE,
@@ -148,5 +158,20 @@ pub(super) fn destroy(
     function.path.remove_queue(qpn)?;
     function.path.addresses.gsi.retain(|gsi| *gsi != qpn);
     function.release(&references(&context));
+    Ok(ReplyHeader::default())
+}
+
+/// The token of a page fault is the number of the QP or DC target that had it.
+pub(super) fn resume(
+    function: &mut Function,
+    request: Request<PageFaultResumeIn>,
+) -> Result<ReplyHeader> {
+    let fault = request.fault();
+    // The driver may answer after the queue has gone.
+    function.path.with_queue(Qpn(fault.fault_token()), |queue, _| match queue {
+        QueueKind::Qp(qp) => qp.resume(fault.page_fault_type(), fault.error()),
+        QueueKind::Dct(dct) => dct.resume(fault.page_fault_type(), fault.error()),
+        QueueKind::Sq(_) | QueueKind::Rq(_) => {}
+    });
     Ok(ReplyHeader::default())
 }

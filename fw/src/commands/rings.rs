@@ -5,6 +5,7 @@ use cxemu_ifc::{SEGMENT_SIZE, WQEBB_SIZE, Wq};
 use cxemu_pcie::DmaAddress;
 use cxemu_qpc::{Buffer, ReceiveRing, Ring, SendQueue, limits};
 
+use crate::Function;
 use crate::error::{CommandError, Result, require};
 
 fn ring(buffer: &mut Buffer, log_size: u8, log_stride: u8) -> Result<Ring> {
@@ -32,12 +33,16 @@ pub(super) fn receive(
     Ok(ReceiveRing::new(ring(buffer, log_size, log_stride)?, DmaAddress(record)))
 }
 
-/// The buffer that a work queue's context describes.
-pub(super) fn buffer(wq: &Wq, pages: &[u8]) -> Buffer {
-    Buffer::new(pages, wq.log_wq_pg_sz(), wq.page_offset())
+/// The buffer and the doorbell record that a work queue's context describes.
+pub(super) fn locate(function: &mut Function, wq: &Wq, pages: &[u8]) -> Result<(Buffer, u64)> {
+    let contexts = &mut function.session.contexts;
+    let umem = wq.wq_umem_valid().then(|| (wq.wq_umem_id(), wq.wq_umem_offset()));
+    let buffer = contexts.buffer(umem, Buffer::new(pages, wq.log_wq_pg_sz(), wq.page_offset()))?;
+    Ok((buffer, contexts.record(wq.dbr_umem_valid().then(|| wq.dbr_umem_id()), wq.dbr_addr())?))
 }
 
 /// The receive ring that a work queue's context describes.
-pub(super) fn receive_of(wq: &Wq, pages: &[u8]) -> Result<ReceiveRing> {
-    receive(&mut buffer(wq, pages), wq.log_wq_sz(), wq.log_wq_stride(), wq.dbr_addr())
+pub(super) fn receive_of(function: &mut Function, wq: &Wq, pages: &[u8]) -> Result<ReceiveRing> {
+    let (mut buffer, record) = locate(function, wq, pages)?;
+    receive(&mut buffer, wq.log_wq_sz(), wq.log_wq_stride(), record)
 }

@@ -50,7 +50,7 @@ pub(super) fn create(
     request: Request<CreateRmpIn>,
 ) -> Result<CreateRmpOut> {
     let wq = request.ctx().wq();
-    let srq = Srq::new(rings::receive_of(&wq, request.tail)?, wq.pd(), None, wq.lwm());
+    let srq = Srq::new(rings::receive_of(function, &wq, request.tail)?, wq.pd(), None, wq.lwm());
     Ok(CreateRmpOut::default().with_rmpn(insert(function, srq)?))
 }
 
@@ -85,6 +85,7 @@ pub(super) fn create_xrc(
     function: &mut Function,
     request: Request<CreateXrcSrqIn>,
 ) -> Result<CreateXrcSrqOut> {
+    require(!request.xrc_srq_umem_valid(), CommandError::UNSUPPORTED)?;
     let context = request.xrc_srq_context_entry();
     let record =
         u64::from(context.db_record_addr_h()) << 32 | u64::from(context.db_record_addr_l()) << 2;

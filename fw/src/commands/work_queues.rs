@@ -1,9 +1,10 @@
 //! Ethernet send and receive queues.
 
-use cxemu_counters::{SetRef, SetRole};
+use cxemu_counters::SetRole;
 use cxemu_ifc::*;
 use cxemu_qpc::{Order, QueueKind, ReceiveQueue, Rq, Sq, Strides};
 
+use super::counters::named_set;
 use super::rings;
 use crate::Function;
 use crate::error::{CommandError, Result, require};
@@ -52,7 +53,8 @@ pub(super) fn create_sq(
     require(context.state() == WqState::RESET, CommandError::WRONG_STATE)?;
     require(wq.wq_type() == CYCLIC && context.tis_lst_sz() <= 1, CommandError::UNSUPPORTED)?;
     function.check_uar(wq.uar_page())?;
-    let wqes = rings::send(&mut rings::buffer(&wq, request.tail), wq.log_wq_sz(), wq.dbr_addr())?;
+    let (mut buffer, records) = rings::locate(function, &wq, request.tail)?;
+    let wqes = rings::send(&mut buffer, wq.log_wq_sz(), records)?;
     let sqn = function.referring_to(&sq_references(&context), |function| {
         Ok(function
             .path
@@ -106,21 +108,16 @@ fn with_rq<T>(function: &mut Function, rqn: Qpn, act: impl FnOnce(&mut Rq) -> T)
     acted.flatten().ok_or(CommandError::NO_SUCH_OBJECT)
 }
 
-fn counter_set(function: &Function, id: CounterSetId) -> Result<SetRef> {
-    match id {
-        CounterSetId(0) => Ok(SetRef::default()),
-        _ => function.path.counters.sets.reference(id).ok_or(CommandError::BAD_REFERENCE),
-    }
-}
-
 pub(super) fn create_rq(
     function: &mut Function,
     request: Request<CreateRqIn>,
 ) -> Result<CreateRqOut> {
     let (context, wq) = (request.ctx(), request.ctx().wq());
     require(context.state() == WqState::RESET, CommandError::WRONG_STATE)?;
-    let own = |order| {
-        Result::Ok(ReceiveQueue::Own(rings::receive_of(&wq, request.tail)?.in_order(order)))
+    let mut own = |order| {
+        Result::Ok(ReceiveQueue::Own(
+            rings::receive_of(function, &wq, request.tail)?.in_order(order),
+        ))
     };
     let strides = || Strides::new(&wq).ok_or(CommandError::OUT_OF_RANGE);
     let (wqes, strides) = match (context.mem_rq_type(), wq.wq_type()) {
@@ -130,7 +127,7 @@ pub(super) fn create_rq(
         (0, CYCLIC_STRIDING) => (own(Order::CyclicWithLinks)?, Some(strides()?)),
         _ => return Err(CommandError::UNSUPPORTED),
     };
-    let set = counter_set(function, context.counter_set_id())?;
+    let set = named_set(function, context.counter_set_id(), request.uid)?;
     let rqn = function.referring_to(&rq_references(&context), |function| {
         Ok(function
             .path
@@ -152,7 +149,7 @@ pub(super) fn modify_rq(
     let (selected, given) = (request.modify_bitmask(), request.ctx());
     require(selected & !(VLAN_STRIPPING | COUNTER_SET) == 0, CommandError::UNSUPPORTED)?;
     let new_set = (selected & COUNTER_SET != 0)
-        .then(|| counter_set(function, given.counter_set_id()))
+        .then(|| named_set(function, given.counter_set_id(), request.uid))
         .transpose()?;
     with_rq(function, request.rqn(), |rq| {
         check_transition(rq.context.state(), request.rq_state(), given.state())?;

@@ -47,7 +47,7 @@ pub(crate) fn eswitch(peer: bool) -> ESwitchCap {
 pub(crate) fn flow_tables() -> FlowTableEswitchCap {
     let forwarding = table_properties().with_log_max_destination(limits::LOG_DESTINATIONS);
     let marking = table_properties()
-        .with_log_max_modify_header_context(limits::LOG_MARKINGS)
+        .with_log_max_modify_header_context(limits::LOG_REWRITES)
         .with_max_modify_header_actions(1);
     FlowTableEswitchCap::default()
         .with_fdb_to_vport_reg_c_id(REGISTER_C0)

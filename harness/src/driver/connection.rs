@@ -61,6 +61,15 @@ impl Default for Connection {
     }
 }
 
+impl Connection {
+    pub(super) fn mtu_code(&self) -> Result<u8> {
+        if !self.mtu.is_power_of_two() || !(256..=4096).contains(&self.mtu) {
+            return Err(Error::Invalid("a path MTU is 256, 512, 1024, 2048 or 4096"));
+        }
+        Ok(log_size(self.mtu) - 7)
+    }
+}
+
 impl Qp {
     /// Takes this QP and `peer` from RESET to RTS, connected to each other.
     pub fn connect(&self, peer: &Qp, connection: &Connection) -> Result<()> {
@@ -76,7 +85,7 @@ impl Qp {
         self.to_rts(connection)
     }
 
-    /// Takes a QP that has no peer, such as a datagram QP, from RESET to RTS.
+    /// Takes a QP that has no peer, such as a datagram QP or a DC initiator, from RESET to RTS.
     pub fn activate(&self, connection: &Connection) -> Result<()> {
         self.to_init(connection)?;
         self.to_rtr(None, connection)?;
@@ -106,16 +115,12 @@ impl Qp {
 
     /// INIT to RTR. A connected QP needs the path to its peer and the peer's number.
     pub fn to_rtr(&self, peer: Option<(&Path, Qpn)>, connection: &Connection) -> Result<()> {
+        let sized =
+            self.context().with_mtu(connection.mtu_code()?).with_log_msg_max(LOG_MAX_MESSAGE);
         let Some((path, remote)) = peer else {
-            return self.modify(Opcode::INIT2RTR_QP, Optional::empty(), self.context());
+            return self.modify(Opcode::INIT2RTR_QP, Optional::empty(), sized);
         };
-        if !connection.mtu.is_power_of_two() || !(256..=4096).contains(&connection.mtu) {
-            return Err(Error::Invalid("a path MTU is 256, 512, 1024, 2048 or 4096"));
-        }
-        let mut context = self
-            .context()
-            .with_mtu(log_size(connection.mtu) - 7)
-            .with_log_msg_max(LOG_MAX_MESSAGE)
+        let mut context = sized
             .with_remote_qpn(remote)
             .with_primary_address_path(address_path(path).with_vhca_port_num(connection.port))
             .with_next_rcv_psn(connection.psn);
@@ -130,7 +135,7 @@ impl Qp {
     /// RTR to RTS.
     pub fn to_rts(&self, connection: &Connection) -> Result<()> {
         let mut context = self.context().with_next_send_psn(connection.psn);
-        if matches!(self.service, ServiceType::RC | ServiceType::XRC) {
+        if matches!(self.service, ServiceType::RC | ServiceType::XRC | ServiceType::DCI) {
             context.set_retry_count(connection.retry_count);
             context.set_rnr_retry(connection.rnr_retry);
             context.set_log_sra_max(log_size(connection.reads));

@@ -3,7 +3,7 @@
 use cxemu_ifc::*;
 
 use super::memory::log_size;
-use super::{Buffer, Command, Hca, Paging, Pci, Result};
+use super::{Buffer, Command, Hca, PageFault, Paging, Pci, Result};
 
 /// An asynchronous event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub enum Event {
     Srq(EventType, Srqn),
     /// A CQ failed; syndrome 1 is an overrun.
     CqError { cqn: Cqn, syndrome: u8 },
+    /// A QP waits for a page.
+    PageFault(PageFault),
     /// The link came up.
     PortUp,
     /// The link went down.
@@ -33,6 +35,7 @@ impl From<Eqe> for Event {
             EventType::PORT_CHANGE if (eqe.port(), eqe.sub_type()) == (1, PORT_ACTIVE) => {
                 Self::PortUp
             }
+            EventType::PAGE_FAULT => Self::PageFault(PageFault(eqe)),
             EventType::CQ_ERROR => {
                 Self::CqError { cqn: eqe.failed_cqn(), syndrome: eqe.cq_syndrome() }
             }

@@ -1,6 +1,6 @@
 //! Commands, registers and interrupts: the driver's channel to the firmware.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::rc::Rc;
@@ -21,6 +21,8 @@ pub struct Hca(Rc<Channel>);
 struct Channel {
     pci: Pci,
     commands: RefCell<CommandQueue>,
+    /// The user context in whose name commands go.
+    acting: Cell<Option<u16>>,
     eqs: RefCell<Vec<Eq>>,
     events: RefCell<Vec<Event>>,
     completion_events: RefCell<HashMap<Cqn, u32>>,
@@ -44,6 +46,7 @@ impl Hca {
         Ok(Self(Rc::new(Channel {
             commands: RefCell::new(CommandQueue::new(&pci)?),
             pci,
+            acting: Cell::default(),
             eqs: RefCell::default(),
             events: RefCell::default(),
             completion_events: RefCell::default(),
@@ -53,7 +56,12 @@ impl Hca {
 
     /// Gives the card a command without waiting for it. Up to 31 can be under way.
     pub fn submit(&self, command: &Command, output_len: usize) -> Result<Ticket> {
-        self.0.commands.borrow_mut().submit(self, command, output_len)
+        let stamped = self.acting().get().map(|uid| command.clone().uid(uid));
+        self.0.commands.borrow_mut().submit(self, stamped.as_ref().unwrap_or(command), output_len)
+    }
+
+    pub(super) fn acting(&self) -> &Cell<Option<u16>> {
+        &self.0.acting
     }
 
     /// Waits for a submitted command and returns its output.

@@ -26,13 +26,15 @@
 //! | [`Testbed`] | the cards, the clock and the emulator's fault rules |
 //! | [`Pci`] | one card's configuration space, BAR0 and host memory |
 //! | [`Hca`] | any [`Command`] or register, and asynchronous events |
-//! | [`Device`] | the verbs: [`Pd`], [`Cq`], [`Qp`], [`Srq`], [`Region`], [`Window`], counters and flow tables |
+//! | [`Device`] | the verbs: [`Pd`], [`Cq`], [`Qp`], [`Srq`], [`Dct`], [`Region`], [`Window`], counters and flow tables |
 //! | [`Endpoint`] | a QP with all that it needs |
 
 mod command;
 mod connection;
+mod context;
 mod counters;
 mod cq;
+mod dct;
 mod device;
 mod endpoint;
 mod eq;
@@ -40,6 +42,7 @@ mod error;
 mod flow;
 mod hca;
 mod memory;
+mod paging;
 mod pci;
 mod port;
 mod probe;
@@ -53,8 +56,10 @@ mod work;
 
 pub use command::{Command, Ticket};
 pub use connection::Connection;
+pub use context::UserContext;
 pub use counters::{CounterSet, FlowCounter, Readings};
 pub use cq::{Completion, Cq, CqOptions, Failure};
+pub use dct::Dct;
 pub use device::{Device, Pd};
 pub use endpoint::Endpoint;
 pub use eq::Event;
@@ -62,6 +67,7 @@ pub use error::{Error, Result};
 pub use flow::{FlowAction, FlowGroup, FlowTable};
 pub use hca::Hca;
 pub use memory::{Buffer, Memory, Paging};
+pub use paging::PageFault;
 pub use pci::Pci;
 pub use port::{GidIndex, Path};
 pub use qp::{Qp, QpOptions};

@@ -30,6 +30,7 @@ const ASYNCHRONOUS_EVENTS: &[EventType] = &[
     EventType::SRQ_FATAL,
     EventType::SRQ_LAST_WQE,
     EventType::SRQ_LIMIT,
+    EventType::PAGE_FAULT,
 ];
 
 /// What a started function holds until it is stopped.

@@ -143,7 +143,7 @@ impl Qp {
     pub(super) fn rings(&self) -> RefMut<'_, QpRings> {
         RefMut::map(self.hca.rings().borrow_mut(), |all| match &mut all[self.user_index as usize] {
             Rings::Qp(rings) => &mut **rings,
-            Rings::XrcSrq(_) => unreachable!("a QP's user index stays its own"),
+            Rings::Shared(_) => unreachable!("a QP's user index stays its own"),
         })
     }
 

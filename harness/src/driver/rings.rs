@@ -15,7 +15,8 @@ const SEND_WORD: u64 = 1;
 /// The queues that a CQE's user index stands for.
 pub(super) enum Rings {
     Qp(Box<QpRings>),
-    XrcSrq(Rc<RefCell<SharedRing>>),
+    /// That of an XRC SRQ or a DC target.
+    Shared(Rc<RefCell<SharedRing>>),
 }
 
 impl Rings {
@@ -28,7 +29,7 @@ impl Rings {
                 Some(shared) => shared.borrow_mut().complete(counter),
                 None => qp.receive.complete(counter),
             },
-            Self::XrcSrq(shared) => shared.borrow_mut().complete(counter).filter(|_| !is_send),
+            Self::Shared(shared) => shared.borrow_mut().complete(counter).filter(|_| !is_send),
         }
     }
 }

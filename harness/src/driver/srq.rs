@@ -56,7 +56,7 @@ impl Srq {
                 .with_xrcd(xrcd)
                 .with_cqn(cq.number())
                 .with_pd(pdn)
-                .with_user_index(hca.add_rings(Rings::XrcSrq(ring.clone())))
+                .with_user_index(hca.add_rings(Rings::Shared(ring.clone())))
                 .with_db_record_addr_h((record_address >> 32) as u32)
                 .with_db_record_addr_l(record_address as u32 >> 2);
             let input = CreateXrcSrqIn::default().with_xrc_srq_context_entry(context);

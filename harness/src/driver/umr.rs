@@ -244,13 +244,13 @@ impl Device {
     }
 }
 
-fn padded(mut entries: Vec<u8>) -> Vec<u8> {
+pub(super) fn padded(mut entries: Vec<u8>) -> Vec<u8> {
     entries.resize(entries.len().max(1).next_multiple_of(ALIGNMENT), 0);
     entries
 }
 
 /// Puts entries where the card can fetch them through a physical key.
-fn stage(device: &Device, key: MemoryKey, entries: &[u8]) -> Result<Sge> {
+pub(super) fn stage(device: &Device, key: MemoryKey, entries: &[u8]) -> Result<Sge> {
     let list = device.memory().buffer(entries.len(), Paging::Contiguous)?;
     list.write(0, entries);
     Ok(Sge { key, address: list.bus_address(0).0, len: entries.len() as u32 })

@@ -53,6 +53,10 @@ impl Destination {
                 .with_rgid(path.gid.octets()),
         )
     }
+
+    pub(super) fn with_dc_key(self, key: u64) -> Self {
+        Self(self.0.with_dc_key(key))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -165,7 +169,7 @@ impl<'a> Work<'a> {
         Self { control: self.control.with_fence(FENCE), ..self }
     }
 
-    /// Addresses a datagram.
+    /// Addresses a datagram or a DC request.
     #[inline]
     pub fn to(self, destination: &'a Destination) -> Self {
         Self { destination: Some(destination), ..self }

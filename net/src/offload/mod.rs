@@ -1,6 +1,7 @@
 //! What a card does to plain Ethernet frames: checksums, segmentation, tags and the RSS hash.
 
 mod merge;
+mod rewrite;
 
 use std::num::NonZeroU16;
 
@@ -15,6 +16,7 @@ use crate::headers::{
 };
 pub use crate::headers::{L3, L4};
 pub use merge::Run;
+pub use rewrite::{FieldChange, HeaderField, Tunnel};
 
 const IPV4_CHECKSUM_AT: usize = 10;
 const IPV6_HEADER_LEN: usize = 40;

@@ -96,6 +96,7 @@ fn corrupt(route: Route, after_bth: &[u8]) -> Train<'_> {
         ack_request: false,
         solicited: false,
         xrc_srq: Srqn(0),
+        initiator: Qpn(0),
         corrupt: true,
     };
     Train::new(header, 1, Payload::Bytes(after_bth))
@@ -151,8 +152,12 @@ impl<'a> Reader<'a> {
             return Err(Invalid::Partition(partition));
         }
         let (transport, code) = opcode::split(opcode).ok_or(Invalid::Opcode(opcode))?;
-        let names_srq = transport == Transport::Xrc && !matches!(code, 0x0d..=0x12);
-        let xrc_srq = Srqn(if names_srq { self.tagged()?.1 } else { 0 });
+        let is_request = !matches!(code, 0x0d..=0x12);
+        let mut queue_on = |wanted| match transport == wanted && is_request {
+            true => self.tagged().map(|(_, queue)| queue),
+            false => Ok(0),
+        };
+        let (xrc_srq, initiator) = (Srqn(queue_on(Transport::Xrc)?), Qpn(queue_on(Transport::Dc)?));
         let operation = self.operation(transport, code)?;
 
         let padding = usize::from(flags >> 4 & 3);
@@ -169,6 +174,7 @@ impl<'a> Reader<'a> {
             ack_request: ack_flags & 0x80 != 0,
             solicited: flags & 0x80 != 0,
             xrc_srq,
+            initiator,
             corrupt: false,
         };
         Ok(Train::new(header, 1, Payload::Bytes(payload)))
@@ -221,6 +227,7 @@ impl<'a> Reader<'a> {
                 position: if code == 0x16 { Last } else { Only },
                 trailer: Trailer::Invalidate(MemoryKey(self.word()?)),
             },
+            (_, 0x18) => Operation::Connect { key: self.long()?, serial: self.word()? },
             _ => return Err(Invalid::Opcode(transport as u8 | code)),
         })
     }

@@ -58,8 +58,8 @@ impl Encoder {
 
         let padding = payload.len().next_multiple_of(4) - payload.len();
         self.base_header(header, padding.saturating_as::<u8>());
-        if header.transport == Transport::Xrc && !header.is_response() {
-            self.tagged(0, header.xrc_srq.0);
+        if let Some(queue) = header.named_queue() {
+            self.tagged(0, queue);
         }
         self.extended_headers(header.operation);
         payload.append_to(&mut self.frame)?;
@@ -114,6 +114,10 @@ impl Encoder {
                 self.frame.extend(original.to_be_bytes());
             }
             Operation::CongestionNotification => self.frame.extend([0; 16]),
+            Operation::Connect { key, serial } => {
+                self.frame.extend(key.to_be_bytes());
+                self.frame.extend(serial.to_be_bytes());
+            }
         }
     }
 

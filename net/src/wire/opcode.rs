@@ -30,6 +30,7 @@ pub const OPERATION_NAMES: &[(&str, u8)] = &[
     ("FETCH_ADD", 0x14),
     ("SEND_LAST_WITH_INVALIDATE", 0x16),
     ("SEND_ONLY_WITH_INVALIDATE", 0x17),
+    ("DC_CONNECT", 0x18),
     ("CNP", CNP),
 ];
 
@@ -43,6 +44,7 @@ pub(super) fn split(opcode: u8) -> Option<(Transport, u8)> {
         (0x20, 0x00..=0x0b) => Transport::Uc,
         (0x60, 0x04 | 0x05) => Transport::Ud,
         (0xa0, 0x00..=0x14 | 0x16 | 0x17) => Transport::Xrc,
+        (0xc0, 0x00..=0x14 | 0x16..=0x18) => Transport::Dc,
         _ => return None,
     };
     Some((transport, operation))

@@ -38,6 +38,7 @@ pub fn header(from: usize, to: usize) -> RoceHeader {
         ack_request: false,
         solicited: false,
         xrc_srq: Srqn(0),
+        initiator: Qpn(0),
         corrupt: false,
     }
 }

@@ -115,7 +115,7 @@ impl Buffers {
 
     pub fn complete(&self, path: &mut DataPath, wqe: &Receive, cqe: Cqe) -> Result<(), Loss> {
         let cqe = cqe.with_opcode(CqeOpcode::SEND).with_user_index(wqe.owner.user_index);
-        path.complete(self.rqn, wqe.owner.cqn, cqe).map_err(|_| Loss::QueueFailed)
+        path.complete_frame(self.rqn, wqe.owner.cqn, cqe).map_err(|_| Loss::QueueFailed)
     }
 
     pub fn report(&self, path: &mut DataPath, wqe: &Receive, failure: Failure) {

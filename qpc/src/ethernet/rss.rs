@@ -94,8 +94,15 @@ impl DataPath {
     pub fn receive_ethernet(&mut self, now: Time, packet: &Packet<'_>, origin: Origin) {
         self.now = now;
         let source = self.source(origin, RocePort::First);
-        match self.steering.steer(FlowTableType::NIC_RX, packet, source, &mut self.counters) {
-            Verdict::Forward { tirs, flow_tag } => match packet {
+        let (table, mut rewritten) = (FlowTableType::NIC_RX, Vec::new());
+        match self.steering.steer_and_rewrite(
+            table,
+            packet,
+            source,
+            &mut self.counters,
+            &mut rewritten,
+        ) {
+            Verdict::Forward { tirs, flow_tag } => match packet.or_rewritten(&rewritten) {
                 Packet::Frame(frame) => self.spread(frame, origin, &tirs, flow_tag),
                 Packet::Roce(_) => self.receive_as_frames(packet, origin, &tirs, flow_tag),
             },

@@ -53,7 +53,7 @@ impl Qp {
         let (parameters, inward) = (path.congestion_on(self.port()), marked.route);
         let (destination, outward) = match (marked.operation, self.route) {
             (Operation::Datagram { source, .. }, _) if !inward.destination_mac.is_group() => {
-                (source, reversed(inward))
+                (source, inward.reversed())
             }
             (_, Some(route)) => (self.context.remote_qpn(), route),
             _ => return,
@@ -75,15 +75,5 @@ impl Qp {
             self.affinity(path),
             RoceHeader { transport: Transport::Cnp, destination, ..cnp },
         );
-    }
-}
-
-fn reversed(route: Route) -> Route {
-    Route {
-        destination_mac: route.source_mac,
-        source_mac: route.destination_mac,
-        source: route.destination,
-        destination: route.source,
-        ..route
     }
 }

@@ -9,9 +9,6 @@ use crate::addresses::Destination;
 use crate::failure::Breakdown;
 use crate::{DataPath, RocePort, limits};
 
-/// The encodings of the path MTUs from 256 to 4096 bytes.
-const MTUS: std::ops::RangeInclusive<u8> = 1..=5;
-
 /// A command that changes a QP's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transition {
@@ -63,9 +60,11 @@ pub enum TransitionError {
 
 impl Qp {
     /// Moves the QP to another state, taking the fields of the transition and of `options`.
+    /// `uid` is the user context that asks.
     pub fn modify(
         &mut self,
         path: &mut DataPath,
+        uid: u16,
         transition: Transition,
         options: QpOptions,
         given: &Qpc,
@@ -81,7 +80,7 @@ impl Qp {
             context.set_mtu(given.mtu());
             context.set_log_msg_max(given.log_msg_max());
             context.set_remote_qpn(given.remote_qpn());
-            if !MTUS.contains(&context.mtu()) {
+            if !limits::MTUS.contains(&context.mtu()) {
                 return Err(TransitionError::BadMtu);
             }
         }
@@ -93,9 +92,14 @@ impl Qp {
         let counter_set = match context.counter_set_id() {
             _ if !options.contains(QpOptions::COUNTER_SET) => self.counter_set,
             id if id.0 == 0 => SetRef::default(),
-            id => path.counters.sets.reference(id).ok_or(TransitionError::NoSuchCounterSet)?,
+            id => path
+                .counters
+                .sets
+                .reference_for(id, uid)
+                .or(Err(TransitionError::NoSuchCounterSet))?,
         };
-        let connected = self.transport() != Transport::Ud && context.st() != ServiceType::UMR;
+        let connected = !matches!(self.transport(), Transport::Ud | Transport::Dc)
+            && context.st() != ServiceType::UMR;
         if connected && options.contains(QpOptions::PRIMARY_PATH) {
             let route = route(path, port, &context.primary_address_path());
             self.route = Some(route.ok_or(TransitionError::NoSuchGid)?);

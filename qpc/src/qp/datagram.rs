@@ -3,7 +3,7 @@
 use az::SaturatingAs;
 use cxemu_counters::QCounter;
 use cxemu_ifc::{AddressVector, CqeOpcode, Qpn, ServiceType};
-use cxemu_net::{DEFAULT_P_KEY, Mac, Operation, Payload, RoceHeader, Train};
+use cxemu_net::{DEFAULT_P_KEY, Mac, Operation, Payload, RoceHeader, Route, Train};
 
 use super::Qp;
 use super::work::Wqe;
@@ -14,15 +14,9 @@ use crate::{DataPath, Origin};
 const OWN_Q_KEY: u32 = 1 << 31;
 
 impl Qp {
-    /// The headers of a datagram, if its source GID exists.
-    pub(super) fn datagram_header(
-        &self,
-        path: &DataPath,
-        wqe: &Wqe,
-        vector: &AddressVector,
-        immediate: Option<u32>,
-    ) -> Option<RoceHeader> {
-        let route = path.addresses.route(Destination {
+    /// The outer headers of packets to an address vector, if its source GID exists.
+    pub(super) fn route_of(&self, path: &DataPath, vector: &AddressVector) -> Option<Route> {
+        path.addresses.route(Destination {
             port: self.port(),
             gid_index: vector.gid_index(),
             mac: Mac(vector.rmac()),
@@ -32,7 +26,18 @@ impl Qp {
             flow_label: vector.flow_label(),
             source_port: vector.udp_sport(),
             priority: vector.eth_prio(),
-        })?;
+        })
+    }
+
+    /// The headers of a datagram, if its source GID exists.
+    pub(super) fn datagram_header(
+        &self,
+        path: &DataPath,
+        wqe: &Wqe,
+        vector: &AddressVector,
+        immediate: Option<u32>,
+    ) -> Option<RoceHeader> {
+        let route = self.route_of(path, vector)?;
         let context = &self.context;
         let q_key = if vector.q_key() & OWN_Q_KEY == 0 { vector.q_key() } else { context.q_key() };
         let source = match context.deth_sqpn() {

@@ -3,6 +3,8 @@
 mod congestion;
 mod context;
 mod datagram;
+mod dc;
+mod paging;
 mod requester;
 mod responder;
 mod responses;
@@ -17,6 +19,7 @@ use cxemu_net::{Operation, Psn, RoceHeader, Route, Time, Train, Transport};
 use cxemu_pcie::DmaAddress;
 
 pub use context::{Transition, TransitionError};
+pub use dc::Dct;
 
 use crate::failure::{Breakdown, Failure};
 use crate::flush::Flush;
@@ -95,13 +98,14 @@ impl Qp {
             ServiceType::UC => Transport::Uc,
             ServiceType::UD | ServiceType::GSI => Transport::Ud,
             ServiceType::XRC => Transport::Xrc,
+            ServiceType::DCI | ServiceType::DCT => Transport::Dc,
             _ => Transport::Rc,
         }
     }
 
     #[inline]
     fn is_reliable(&self) -> bool {
-        matches!(self.transport(), Transport::Rc | Transport::Xrc)
+        matches!(self.transport(), Transport::Rc | Transport::Xrc | Transport::Dc)
     }
 
     /// The base-two logarithm of the path MTU.
@@ -139,17 +143,25 @@ impl Qp {
             ack_request: false,
             solicited: false,
             xrc_srq: Srqn(0),
+            initiator: self.qpn,
             corrupt: false,
         }
     }
 
     fn announce(&self, path: &mut DataPath, event: EventType) {
+        // What befalls one connection does not befall its DC target.
+        if self.context.st() == ServiceType::DCT {
+            return;
+        }
         let eqe = Eqe::default().with_event_type(event).with_queue(self.qpn.0);
         path.events.announce(&path.memory, eqe);
     }
 
     /// Takes a send doorbell.
-    pub(crate) fn ring(&mut self, now: Time) {
+    pub(crate) fn ring(&mut self, now: Time, index: Option<u16>) {
+        if let (Some(sq), Some(index)) = (&mut self.sq, index) {
+            sq.ring(index);
+        }
         self.requester.runnable = true;
         if let Some(flush) = &mut self.flush {
             flush.ring(now);
@@ -166,7 +178,7 @@ impl Qp {
     #[inline]
     pub(crate) fn next_turn(&self) -> Time {
         let paced = self.congestion.next_send();
-        let responding = if self.responder.owes_responses() { paced } else { Time::NEVER };
+        let responding = if self.responder.can_respond() { paced } else { Time::NEVER };
         responding.min(match (&self.flush, self.state()) {
             (Some(flush), _) => flush.next,
             (None, QpState::RTS) => self.requester.next_turn(paced),
@@ -207,6 +219,7 @@ impl Qp {
         match header.transport {
             Transport::Ud => self.receive_datagram(path, train, origin),
             _ if header.is_response() => self.receive_response(path, train),
+            _ if self.context.st() == ServiceType::DCI => {}
             _ => self.receive_request(path, train),
         }
     }

@@ -2,15 +2,16 @@
 
 use std::collections::VecDeque;
 
-use cxemu_ifc::QpState;
+use cxemu_ifc::{AddressVector, Layout, QpState, ServiceType};
 use cxemu_net::{Operation, Position, Psn, Remote, RoceHeader, Time, Trailer};
 
+use super::paging::{PageFault, Paging};
 use super::retry::Retry;
 use super::work::{Work, Wqe};
 use super::{Qp, packets_for};
-use crate::failure::Breakdown;
-use crate::keys::Access;
-use crate::{Burst, DataPath, WqeSite};
+use crate::failure::{Breakdown, Failure};
+use crate::keys::{Access, KeyError};
+use crate::{Burst, DataPath, SendQueue, WqeSite};
 
 /// How many packets may be unacknowledged: 32 MiB at the largest MTU.
 const WINDOW: u32 = 8192;
@@ -34,12 +35,15 @@ pub(super) struct Requester {
     /// The PSN after the last that asked for an answer since the requester last went back.
     asked: Psn,
     /// The first PSN of the next WQE to be fetched.
-    unassigned: Psn,
+    pub unassigned: Psn,
     /// READs and atomics that await their data.
     pub reads: u8,
     /// False while only a doorbell or an acknowledgement can let more be sent.
     pub runnable: bool,
     pub retry: Retry,
+    pub paging: Paging,
+    /// Where the last WQE of a DC initiator goes.
+    pub dc_target: Option<Box<AddressVector>>,
 }
 
 impl Requester {
@@ -71,8 +75,13 @@ impl Requester {
     }
 
     #[inline]
+    fn can_send(&self) -> bool {
+        self.runnable && self.paging != Paging::Waiting
+    }
+
+    #[inline]
     pub fn next_turn(&self, paced: Time) -> Time {
-        let sending = if self.runnable { paced.max(self.retry.not_before) } else { Time::NEVER };
+        let sending = if self.can_send() { paced.max(self.retry.not_before) } else { Time::NEVER };
         sending.min(self.retry.deadline)
     }
 }
@@ -82,7 +91,7 @@ enum Progress {
     Made,
     /// The WQE waits for an acknowledgement.
     Stalled,
-    /// The WQE waits for its priority.
+    /// The WQE waits for its priority, or for a page.
     Paused,
 }
 
@@ -95,7 +104,7 @@ impl Qp {
         self.check_ack_timer(path);
         let before = self.requester.next;
         while self.state() == QpState::RTS
-            && self.requester.runnable
+            && self.requester.can_send()
             && burst.room() > 0
             && self.congestion.next_send().max(self.requester.retry.not_before) <= path.now
         {
@@ -117,7 +126,13 @@ impl Qp {
     #[inline]
     pub(super) fn fetch(&mut self, path: &mut DataPath, burst: &mut Burst) -> bool {
         let (in_hand, log_mtu) = (self.requester.wqes.len(), self.log_mtu());
-        let Some(sq) = self.sq.as_mut().filter(|sq| in_hand < sq.capacity()) else { return false };
+        let eager = !path.awaits_doorbells || self.flush.is_some();
+        // Each WQE of a DC initiator may come with a connection.
+        let is_dc = self.context.st() == ServiceType::DCI;
+        let can_fetch = |sq: &&mut SendQueue| {
+            in_hand < sq.capacity() << u8::from(is_dc) && (eager || sq.is_rung())
+        };
+        let Some(sq) = self.sq.as_mut().filter(can_fetch) else { return false };
         let reader = match sq.fetch(path, self.qpn, &mut burst.wqe) {
             Ok(Some(reader)) => reader,
             Ok(None) => return false,
@@ -128,6 +143,7 @@ impl Qp {
         };
         let Requester { wqes, unassigned, .. } = &mut self.requester;
         let wqe = wqes.push_back_mut(Wqe::new(reader.control, *unassigned));
+        let target = is_dc.then(|| AddressVector::from_prefix(reader.rest().unwrap_or_default()));
         wqe.parse(reader, &self.context);
         burst.charge(0);
         let (service, opcode) = (Some(self.context.st()), Some(wqe.control.opcode()));
@@ -141,6 +157,9 @@ impl Qp {
             wqe.packets = packets_for(wqe.data.len(), log_mtu);
         }
         *unassigned = wqe.end();
+        if let Some(target) = target.filter(|_| wqe.packets > 0) {
+            self.connect_first(path, target);
+        }
         true
     }
 
@@ -152,6 +171,8 @@ impl Qp {
         match wqe.work {
             // An earlier WQE may have to be resent through the key that this one changes.
             Work::Umr(_) => fence > 0 && unacknowledged != highest,
+            // One connection ends before the next begins.
+            Work::Connect(..) => self.requester.cursor > 0,
             _ if next != highest || next != wqe.psn => false,
             _ => {
                 (fence >= FULL_FENCE && reads > 0)
@@ -182,6 +203,15 @@ impl Qp {
             }
             Work::Datagram(vector, immediate) => {
                 self.datagram_header(path, wqe, vector, *immediate)
+            }
+            Work::Connect(target, _) => {
+                self.route = self.route_of(path, target);
+                self.context.set_remote_qpn(target.qpn());
+                let Some(header) = self.request_header(wqe) else {
+                    self.fail_oldest(path, Failure::MALFORMED_SEND);
+                    return Progress::Stalled;
+                };
+                Some(header)
             }
             _ => self.request_header(wqe),
         };
@@ -224,7 +254,13 @@ impl Qp {
                 }
                 Progress::Made
             }
-            Err(error) => self.settle(Work::Failed(error.into())),
+            Err(error) => {
+                let fault = PageFault::Send { index: wqe.control.index(), writes: false };
+                if error == KeyError::NotPresent && self.page_fault(path, fault) {
+                    return Progress::Paused;
+                }
+                self.settle(Work::Failed(error.into()))
+            }
         }
     }
 
@@ -261,6 +297,7 @@ impl Qp {
                 Operation::Write { position, remote, trailer: at_end(trailer) }
             }
             Work::Atomic(remote, atomic) => Operation::Atomic { remote, atomic },
+            Work::Connect(target, serial) => Operation::Connect { key: target.dc_key(), serial },
             Work::Read(Remote { address, key, len }) => {
                 // A repeated READ asks only for what is still missing.
                 let done = index << self.log_mtu();

@@ -12,6 +12,7 @@ use cxemu_net::{
 use cxemu_pcie::Caching;
 
 use super::Qp;
+use super::paging::{PageFault, Paging};
 use super::responses::Response;
 use super::work::ATOMIC_SIZE;
 use crate::failure::{Breakdown, Failure};
@@ -49,6 +50,7 @@ pub(super) struct Responder {
     pub responses: VecDeque<Response>,
     /// What the latest atomics returned, for when they are asked for again.
     pub atomics: VecDeque<(Psn, u64)>,
+    pub paging: Paging,
 }
 
 impl Responder {
@@ -56,12 +58,19 @@ impl Responder {
     pub fn owes_responses(&self) -> bool {
         !self.responses.is_empty()
     }
+
+    #[inline]
+    pub fn can_respond(&self) -> bool {
+        self.owes_responses() && self.paging != Paging::Waiting
+    }
 }
 
 /// Why a request was not carried out.
 #[derive(Clone, Copy, Debug)]
 enum Refusal {
     NotReady,
+    /// The driver has been asked for a page.
+    Paging,
     InvalidRequest,
     /// The packet's size does not suit the path MTU.
     BadLength,
@@ -137,6 +146,8 @@ impl Qp {
             Operation::Atomic { remote, atomic } if self.is_reliable() => {
                 self.execute_atomic(path, header, remote, atomic)?;
             }
+            // The target has checked the key, and made this responder for the connection.
+            Operation::Connect { .. } => self.count(path, QCounter::RxDctConnect),
             _ => return Err(Refusal::InvalidRequest),
         }
         Ok(train.count)
@@ -217,7 +228,13 @@ impl Qp {
         self.check_length(train, position)?;
         self.hold_receive(path, &train.header)?;
         let wqe = self.responder.receive.as_ref().ok_or(Refusal::NotReady)?;
-        wqe.place(path, self.qpn, done, train.payload).map_err(Refusal::Receive)?;
+        if let Err(failure) = wqe.place(path, self.qpn, done, train.payload) {
+            let fault = PageFault::of_receive(wqe);
+            let waits = failure == Failure::NOT_PRESENT
+                && self.is_reliable()
+                && self.page_fault(path, fault);
+            return Err(if waits { Refusal::Paging } else { Refusal::Receive(failure) });
+        }
         let done = done + train.payload.len();
         if !position.ends() {
             self.responder.message = Message::Send { done };
@@ -227,7 +244,8 @@ impl Qp {
             Trailer::None => (CqeOpcode::SEND, 0),
             Trailer::Immediate(immediate) => (CqeOpcode::SEND_IMMEDIATE, immediate),
             Trailer::Invalidate(key) => {
-                let user = Use { pd: Some(wqe.owner.pd), ..self.using(Access::LocalWrite) };
+                let pd = self.responder.receive.as_ref().map(|wqe| wqe.owner.pd);
+                let user = Use { pd, ..self.using(Access::LocalWrite) };
                 path.keys.invalidate(user, key).map_err(Refusal::Access)?;
                 (CqeOpcode::SEND_INVALIDATE, key.0)
             }
@@ -264,14 +282,13 @@ impl Qp {
         if trailer != Trailer::None {
             self.hold_receive(path, &train.header)?;
         }
-        if position.starts() {
-            self.count(path, QCounter::RxWriteRequests);
-        }
         let (address, caching) = (remote.address.wrapping_add(offset as u64), Caching::at(offset));
-        path.resolve(user, remote.key, address, payload.len(), &mut |span| {
+        let written = path.resolve(user, remote.key, address, payload.len(), &mut |span| {
             payload.take(span.len).write_to(&path.memory, span.address, caching)
-        })
-        .map_err(Refusal::Access)?;
+        });
+        let rest = Remote { address, key: remote.key, len: (total - offset).saturating_as() };
+        let counter = position.starts().then_some(QCounter::RxWriteRequests);
+        self.conclude(path, written, rest, counter)?;
         if !position.ends() {
             self.responder.message = Message::Write { remote, done };
             return Ok(());
@@ -289,13 +306,31 @@ impl Qp {
         Ok(())
     }
 
-    /// Checks what READs and atomics have in common, and counts the request.
-    fn admit_read(
+    /// Counts a request that has tried to write `remote`, unless it will come again for a page.
+    #[inline]
+    fn conclude(
         &mut self,
         path: &mut DataPath,
+        written: Result<(), KeyError>,
+        remote: Remote,
+        counter: Option<QCounter>,
+    ) -> Result<(), Refusal> {
+        if written == Err(KeyError::NotPresent)
+            && self.is_reliable()
+            && self.page_fault(path, PageFault::Remote { remote, writes: true })
+        {
+            return Err(Refusal::Paging);
+        }
+        counter.into_iter().for_each(|counter| self.count(path, counter));
+        written.map_err(Refusal::Access)
+    }
+
+    /// Checks what READs and atomics have in common.
+    fn admit_read(
+        &self,
+        path: &DataPath,
         header: &RoceHeader,
         access: Access,
-        counter: QCounter,
     ) -> Result<Use, Refusal> {
         let user = self.remote_use(path, header, access).ok_or(Refusal::InvalidRequest)?;
         let outstanding =
@@ -303,7 +338,6 @@ impl Qp {
         if outstanding.count() >> self.context.log_rra_max() > 0 {
             return Err(Refusal::InvalidRequest);
         }
-        self.count(path, counter);
         Ok(user)
     }
 
@@ -316,7 +350,8 @@ impl Qp {
         if remote.len > 1 << limits::LOG_MESSAGE {
             return Err(Refusal::InvalidRequest);
         }
-        let user = self.admit_read(path, header, Access::RemoteRead, QCounter::RxReadRequests)?;
+        let user = self.admit_read(path, header, Access::RemoteRead)?;
+        self.count(path, QCounter::RxReadRequests);
         if remote.len > 0 {
             let checked = path.keys.check(user, remote.key, remote.address, remote.len as usize);
             checked.map_err(Refusal::Access)?;
@@ -333,13 +368,14 @@ impl Qp {
         remote: Remote,
         atomic: Atomic,
     ) -> Result<(), Refusal> {
-        let user = self.admit_read(path, header, Access::Atomic, QCounter::RxAtomicRequests)?;
+        let user = self.admit_read(path, header, Access::Atomic)?;
         if !remote.address.is_multiple_of(ATOMIC_SIZE as u64) {
+            self.count(path, QCounter::RxAtomicRequests);
             return Err(Refusal::InvalidRequest);
         }
         let mut original = 0;
         let word = Segments::single(remote.key, remote.address, ATOMIC_SIZE);
-        word.walk(path, user, 0, ATOMIC_SIZE, |span| {
+        let written = word.walk(path, user, 0, ATOMIC_SIZE, |span| {
             if span.len < ATOMIC_SIZE {
                 return Err(cxemu_pcie::DmaError(span.address));
             }
@@ -349,8 +385,8 @@ impl Qp {
                 Atomic::CompareSwap { .. } => old,
             })?;
             Ok(())
-        })
-        .map_err(Refusal::Access)?;
+        });
+        self.conclude(path, written, remote, Some(QCounter::RxAtomicRequests))?;
         self.end_message();
         let atomics = &mut self.responder.atomics;
         if atomics.len() == 1 << limits::LOG_READS {
@@ -392,7 +428,7 @@ impl Qp {
             return;
         }
         let (nak, breakdown, failure) = match refusal {
-            Refusal::NotReady => {
+            Refusal::NotReady | Refusal::Paging => {
                 self.responder.awaiting_resend = true;
                 return self.acknowledge(path, NotReady(self.context.min_rnr_nak()), header.psn);
             }

@@ -1,9 +1,11 @@
 //! What a reliable responder sends back, in PSN order.
 
+use az::SaturatingAs;
 use cxemu_counters::QCounter;
 use cxemu_net::{Acknowledgement, Operation, Position, Psn, Remote, Train};
 
 use super::Qp;
+use super::paging::PageFault;
 use crate::failure::Breakdown;
 use crate::keys::{Access, KeyError, Use};
 use crate::segments::Segments;
@@ -50,7 +52,12 @@ impl Qp {
     fn respond(&mut self, path: &mut DataPath, psn: Psn, operation: Operation) {
         match &self.route {
             Some(route) if !self.responder.owes_responses() => {
-                if !path.schedule.merge_ack(self.qpn, psn, operation) {
+                if !path.schedule.merge_ack(
+                    self.qpn,
+                    (route.destination, self.context.remote_qpn()),
+                    psn,
+                    operation,
+                ) {
                     let header = self.header(*route, operation, psn);
                     path.schedule.send_first(self.qpn, self.affinity(path), header);
                 }
@@ -113,6 +120,7 @@ impl Qp {
 
     pub(super) fn send_responses(&mut self, path: &mut DataPath, burst: &mut Burst) {
         while let Some(&Response { psn, body }) = self.responder.responses.front()
+            && self.responder.can_respond()
             && let Some(route) = self.route
             && burst.room() > 0
             && self.congestion.next_send() <= path.now
@@ -138,8 +146,18 @@ impl Qp {
             };
             let bytes = (sent as usize) << log_mtu..len.min(((sent + count) as usize) << log_mtu);
             let source = Segments::single(remote.key, remote.address, len);
+            let rest = Remote {
+                address: remote.address.wrapping_add(bytes.start as u64),
+                len: (len - bytes.start).saturating_as(),
+                ..remote
+            };
             match burst.push_train(path, user, &header, count, &source, bytes) {
                 Ok(size) => self.congestion.sent(path, self.port(), size),
+                Err(KeyError::NotPresent)
+                    if self.page_fault(path, PageFault::Remote { remote: rest, writes: false }) =>
+                {
+                    return;
+                }
                 Err(error) => return self.abandon_read(path, header.psn, error),
             }
             if count == left {

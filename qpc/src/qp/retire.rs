@@ -6,10 +6,11 @@ use cxemu_ifc::{CqeOpcode, QpState};
 use cxemu_net::{Acknowledgement, Operation, Payload, Position, Psn, Train};
 
 use super::Qp;
+use super::paging::PageFault;
 use super::work::{Work, Wqe};
 use crate::failure::Failure;
 use crate::flush::Flush;
-use crate::keys::Access;
+use crate::keys::{Access, KeyError};
 use crate::send_queue::send_completion;
 use crate::{Burst, DataPath};
 
@@ -90,6 +91,11 @@ impl Qp {
         }
         if let Err(error) = wqe.data.scatter(path, self.using(Access::LocalWrite), offset, payload)
         {
+            let fault = PageFault::Send { index: wqe.control.index(), writes: true };
+            // The response is lost, and is asked for again once the page is there.
+            if error == KeyError::NotPresent && self.page_fault(path, fault) {
+                return self.go_back();
+            }
             return self.fail_oldest(path, error.into());
         }
         if ends {
@@ -162,6 +168,10 @@ impl Qp {
 
     /// Completes the oldest WQE in error, signalled or not, if there is one.
     fn report_oldest(&mut self, path: &mut DataPath, failure: Failure) -> bool {
+        // A connection's failure is that of the WQE that needs it.
+        if let Some(Wqe { work: Work::Connect(..), .. }) = self.requester.wqes.front() {
+            self.pop_oldest();
+        }
         let Some(wqe) = self.pop_oldest() else { return false };
         self.count(path, QCounter::ReqCqeError);
         if failure == Failure::FLUSHED {

@@ -155,7 +155,7 @@ impl Qp {
         self.go_back();
     }
 
-    fn go_back(&mut self) {
+    pub(super) fn go_back(&mut self) {
         let retry = &mut self.requester.retry;
         (retry.deadline, retry.in_grace, retry.recovering) = (Time::NEVER, false, true);
         self.requester.go_back();

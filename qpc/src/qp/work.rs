@@ -24,6 +24,8 @@ pub(super) enum Work {
     Read(Remote),
     Atomic(Remote, Atomic),
     Datagram(AddressVector, Option<u32>),
+    /// Opens a DC connection, with a serial number, for the WQEs that follow. It is no WQE itself.
+    Connect(AddressVector, u32),
     Umr(Box<Umr>),
     /// Needs no packet, and completes when all before it have.
     Done,
@@ -78,6 +80,14 @@ impl Wqe {
         if service == St::XRC && opcode != Op::NOP {
             self.xrc_srq = reader.segment::<XrcSegment>()?.srqn();
         }
+        // `Qp::connect_first` has seen to the destination, and the rest is as in RC.
+        if service == St::DCI
+            && !matches!(opcode, Op::NOP | Op::UMR)
+            && !reader.segment::<AddressVector>()?.extended()
+        {
+            return Err(Failure::MALFORMED_SEND);
+        }
+        let service = if service == St::DCI { St::RC } else { service };
         let trailer = match opcode {
             Op::SEND_IMMEDIATE | Op::WRITE_IMMEDIATE => Trailer::Immediate(immediate),
             Op::SEND_INVALIDATE => Trailer::Invalidate(MemoryKey(immediate)),

@@ -149,6 +149,7 @@ pub fn write_to(qp: u32) -> RoceHeader {
         ack_request: false,
         solicited: false,
         xrc_srq: Srqn(0),
+        initiator: Qpn(0),
         corrupt: false,
     }
 }

@@ -32,6 +32,8 @@ CHANGES = [
     f"ethtool --set-priv-flags {ETH} rx_striding_rq on",
     f"ethtool -G {ETH} rx 1024 tx 1024",
     f"ethtool -K {ETH} rx off tx off rxvlan off rxhash off",
+    f"ethtool --set-priv-flags {ETH} rx_cqe_compress on",
+    f"ethtool --set-priv-flags {ETH} rx_cqe_compress off",
     f"ethtool -K {ETH} rx on tx on rxvlan on rxhash on",
 ]
 
@@ -70,6 +72,7 @@ class Changes(unittest.TestCase):
                 stopping = True
             traffic.result()
             self.assertGreater(moved("rx_lro_packets"), 0)
+            self.assertGreater(moved("rx_cqe_compress_pkts"), 0)
             self.assertEqual([moved("rx_wqe_err"), moved("tx_cqe_err")], [0, 0])
         self.assertEqual(driver_complaints(), [])
 

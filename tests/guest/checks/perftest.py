@@ -6,10 +6,10 @@ import unittest
 from support import PLACES, converse, listens_on_rdma_cm, listens_on_tcp
 
 TRANSPORTS = {
-    "send": ["RC", "UC", "UD", "XRC"],
-    "write": ["RC", "UC", "XRC"],
-    "read": ["RC", "XRC"],
-    "atomic": ["RC", "XRC"],
+    "send": ["RC", "UC", "UD", "XRC", "DC"],
+    "write": ["RC", "UC", "XRC", "DC"],
+    "read": ["RC", "XRC", "DC"],
+    "atomic": ["RC", "XRC", "DC"],
 }
 # perftest refuses rdma_cm with the others.
 RDMA_CM_TRANSPORTS = ["RC", "UD"]
@@ -33,6 +33,8 @@ class Perftest(unittest.TestCase):
             for transport in TRANSPORTS[verb]:
                 for cm in ["", "-R"] if transport in RDMA_CM_TRANSPORTS else [""]:
                     for place, cards in PLACES.items():
+                        if transport == "DC" and place == "one card":
+                            continue
                         options = f"-c {transport} {cm}"
                         with self.subTest(place, tool=tool, options=options):
                             self.measure(tool, options, *cards)

@@ -7,7 +7,7 @@ from accounting import ACK, CNP, ROCE_HEADERS, hw_counters, quieten
 from pyverbs.qp import QPAttr
 from pyverbs.wr import SendWR
 from retries import THREE_PACKETS, RequestTest
-from support import FAR, NEAR, run
+from support import FAR, NEAR, converse, run
 
 BAD_KEY = 0x123456
 
@@ -32,6 +32,16 @@ class QCounters(RequestTest):
                 self.client.qp.post_send(add)
                 self.client.completion()
             change.add(FAR, rx_write_requests=123, rx_read_requests=7, rx_atomic_requests=3)
+
+    def test_each_dc_connection_counts(self):
+        # With one WRITE under way at a time, the initiator connects for each.
+        tool = "ib_write_bw --connection DC --CPU-freq --iters 5 --tx-depth 1"
+        server, client = (
+            card.inside(f"{tool} -d {card.device} -x {card.gid_index()}") for card in (FAR, NEAR)
+        )
+        with self.predicting(hw_counters) as change:
+            converse(server, f"{client} {FAR.address}")
+            change.add(FAR, rx_dct_connect=5, rx_write_requests=5)
 
     def test_32_bits_wrap(self):
         self.start()

@@ -8,9 +8,9 @@ use anyhow::Result;
 use fs_err as fs;
 use walkdir::WalkDir;
 
-use super::FORMAT;
 use super::debian::{Package, Request, SUITE, Tree, UNPACK_STEPS, begin};
 use super::tools::Tools;
+use super::{FORMAT, alternatives};
 use crate::guest::{Cache, process};
 
 #[rustfmt::skip]
@@ -103,10 +103,11 @@ fn additions(cache: &Cache, tools: &Tools, base: &Path, extra: &[Package]) -> Re
     names.dedup();
     let present = fs::read_to_string(base.join(STATUS))?;
     let list = names.join(", ");
-    cache.entry("packages", &[FORMAT, &present, &list], |scratch, output| {
+    cache.entry("packages", &[FORMAT, &present, &list, "alternatives"], |scratch, output| {
         let bar = cache.monitor.progress(&list, UNPACK_STEPS + 1)?;
         let request = Request { packages: &names, present: &present, backports: false };
         let tree = request.unpack(cache, scratch, &bar)?;
+        alternatives::link(&tree, &String::from_utf8_lossy(&fs::read(scratch.join("postinst"))?))?;
         begin(&bar, "packing");
         fs::write(output.join(STATUS), tree.status()?)?;
         tools.pack(&tree, &output.join(LAYER), &cache.monitor)

@@ -1,5 +1,6 @@
 //! Builds the cache's entries from Debian's packages, with no privilege.
 
+mod alternatives;
 mod bzimage;
 mod config;
 mod debian;
