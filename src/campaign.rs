@@ -69,6 +69,9 @@ pub struct Reports {
     /// Write a JUnit XML report
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    /// Write a report as one HTML file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 pub fn execute(command: Command, monitor: &Monitor) -> Result<u8> {
@@ -82,6 +85,7 @@ pub fn execute(command: Command, monitor: &Monitor) -> Result<u8> {
     };
     writeln!(stdout(), "{results}")?;
     reports.junit.iter().try_for_each(|path| results.write_junit(path))?;
+    reports.html.iter().try_for_each(|path| results.write_html(path))?;
     Ok((!results.passed()).into())
 }
 

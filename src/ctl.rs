@@ -1,21 +1,21 @@
 //! `cxemu ctl`.
 
-use std::io::{self, BufWriter, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
-use cxemu_emu::control::{self, GUEST_PORT, Request};
+use cxemu_emu::control::{self, Request};
 use cxemu_emu::{Finding, MAX_PORTS, RuleId, RuleReport, Target, parse_number};
 use serde_json::Value;
+
+use crate::options::ControlOption;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
-    /// The device's control socket; not needed inside a guest of `cxemu run`
-    #[arg(long, global = true, value_name = "PATH", env = "CXEMU_CONTROL")]
-    control: Option<PathBuf>,
+    #[command(flatten)]
+    control: ControlOption,
     #[command(flatten)]
     place: Place,
     /// Print JSON
@@ -130,14 +130,8 @@ fn number<T: TryFrom<u64>>(text: &str) -> Result<T> {
 
 pub fn execute(args: Args) -> Result<u8> {
     let request = request(args.command, args.place)?;
-    let path = args.control.or_else(|| Path::new(GUEST_PORT).exists().then(|| GUEST_PORT.into()));
-    let path = path.context("outside a guest, give the device's control socket with --control")?;
-    let result = control::request(&path, &request)?;
-    match print(&request, result, args.json) {
-        // A reader such as `head` has had enough.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(0),
-        printed => printed.context("cannot print the result").map(|()| 0),
-    }
+    let result = control::request(&args.control.path()?, &request)?;
+    print(&request, result, args.json).context("cannot print the result").map(|()| 0)
 }
 
 fn request(command: Command, place: Place) -> Result<Request> {

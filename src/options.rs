@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use cxemu_emu::control::GUEST_PORT;
 use cxemu_emu::{BackEnd, MAX_CARDS, MAX_PORTS, MAX_SFS, MAX_VFS, Rule, Scenario};
 use cxemu_harness::guest::{Guest, Kernel, Package};
 
@@ -139,6 +140,9 @@ pub struct GuestOptions {
     /// Add a Debian package to the guest; repeatable
     #[arg(long = "package", value_name = "NAME")]
     packages: Vec<Package>,
+    /// Run the command in this unpacked container image, which stays unchanged
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
     /// Add an ordinary NIC, cabled to the switch, in the network namespace `plain`
     #[arg(long)]
     plain_nic: bool,
@@ -199,11 +203,27 @@ impl GuestOptions {
             timeout: self.timeout.or(default.timeout),
             boot_timeout: self.boot_timeout.unwrap_or(default.boot_timeout),
             hang_timeout: self.hang_timeout.unwrap_or(default.hang_timeout),
+            root: self.root,
             qemu: self.qemu,
             // Unlike the program's path, this stays valid when a rebuild replaces the file.
             cxemu: Some(format!("/proc/{}/exe", std::process::id()).into()),
             ..default
         })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ControlOption {
+    /// The device's control socket; not needed inside a guest of `cxemu run`
+    #[arg(long, global = true, value_name = "PATH", env = "CXEMU_CONTROL")]
+    control: Option<PathBuf>,
+}
+
+impl ControlOption {
+    pub fn path(self) -> Result<PathBuf> {
+        let path =
+            self.control.or_else(|| Path::new(GUEST_PORT).exists().then(|| GUEST_PORT.into()));
+        path.context("outside a guest, give the device's control socket with --control")
     }
 }
 
@@ -220,7 +240,7 @@ pub fn memory_size(text: &str) -> Result<u64> {
     Ok(size)
 }
 
-fn seconds(text: &str) -> Result<Duration> {
+pub fn seconds(text: &str) -> Result<Duration> {
     let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     time.filter(|time| !time.is_zero()).context("not a positive number of seconds")
 }

@@ -68,7 +68,7 @@ pub fn execute(Args { mut command, case_faults, options }: Args, monitor: &Monit
     }
     let mut streams = Streams::inherit()?;
     if command.is_empty() {
-        command.push("bash".into());
+        command.push(if options.guest.root.is_some() { "sh" } else { "bash" }.into());
         streams.terminal = io::stdin().is_terminal();
     }
     boot(options, &command, streams, monitor)

@@ -56,6 +56,8 @@ fn describe_queue(queue: &QueueKind) -> (&'static str, Details) {
                 ("pd", number(context.pd().0)),
                 ("remote_qpn", number(context.remote_qpn().0)),
                 ("q_counter", number(context.counter_set_id().0)),
+                ("tx_bytes", number(qp.tx_bytes)),
+                ("rx_bytes", number(qp.rx_bytes)),
             ];
             ("qp", details)
         }

@@ -64,6 +64,8 @@ pub struct Burst {
     frames: Vec<u8>,
     /// The bytes that the queue whose turn it is may still send.
     room: usize,
+    /// The payload of the RoCE packets of that queue's turn.
+    pub(crate) payload: usize,
     paused: Paused,
     /// That of the queue whose turn it is.
     pub(crate) affinity: Affinity,
@@ -83,6 +85,7 @@ impl Default for Burst {
             particulars: Vec::new(),
             frames: Vec::new(),
             room: 0,
+            payload: 0,
             paused: Paused::default(),
             affinity: Affinity::Strict,
             blocked: false,
@@ -128,7 +131,7 @@ impl Burst {
     /// Starts a queue's turn of about `bytes`.
     #[inline]
     pub(crate) fn grant(&mut self, bytes: usize) {
-        (self.room, self.blocked) = (bytes, false);
+        (self.room, self.payload, self.blocked) = (bytes, 0, false);
     }
 
     #[inline]
@@ -195,7 +198,7 @@ impl Burst {
             }
         }
         let size = len + header.frame_len(0) * count as usize;
-        self.room = self.room.saturating_sub(size);
+        (self.room, self.payload) = (self.room.saturating_sub(size), self.payload + len);
         Ok(size)
     }
 

@@ -2,11 +2,13 @@
 
 use std::fs;
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
 
+use cxemu_harness::guest::{Cache, Entry, Monitor};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -94,9 +96,20 @@ fn an_unknown_package_is_named() {
 }
 
 #[test]
-fn a_prepared_cache_needs_no_mirror_and_no_tool() {
+fn a_cache_that_is_restored_elsewhere_needs_no_mirror_and_no_tool() {
     assert_ends(&cxemu(&["prepare"]).output().unwrap(), 0, &[]);
+    let cache = Cache::from_env(Monitor::default()).unwrap();
+    let restored = TempDir::new_in(cache.path()).unwrap();
+    fs::create_dir(restored.path().join("entries")).unwrap();
+    for Entry { name, path } in cache.entries().unwrap() {
+        if ["qemu", "tools", "image", "kernel-latest"].contains(&name.as_str()) {
+            let mut copy = Command::new("cp");
+            copy.arg("-al").arg(path).arg(restored.path().join("entries"));
+            assert!(copy.status().unwrap().success());
+        }
+    }
     let mut offline = guest(&[], "true");
+    offline.env("CXEMU_CACHE", restored.path());
     let path = std::env::var_os("PATH").unwrap();
     let only_qemu = TempDir::new().unwrap();
     let mut qemus = std::env::split_paths(&path).map(|folder| folder.join("qemu-system-x86_64"));
@@ -104,6 +117,25 @@ fn a_prepared_cache_needs_no_mirror_and_no_tool() {
         std::os::unix::fs::symlink(qemu, only_qemu.path().join("qemu-system-x86_64")).unwrap();
     }
     assert_ends(&offline.env("PATH", only_qemu.path()).output().unwrap(), 0, &[]);
+}
+
+#[test]
+fn a_mirror_without_debians_signature_is_refused() {
+    let (cache, mirror) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    for suite in ["trixie", "trixie-backports"] {
+        let folder = mirror.path().join("dists").join(suite);
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join("Release"), format!("Codename: {suite}\nComponents: main\n"))
+            .unwrap();
+    }
+    let mut run = guest(&[], "true");
+    run.env("CXEMU_CACHE", cache.path());
+    run.env("CXEMU_MIRROR", format!("copy://{}", mirror.path().display()));
+    assert_ends(&run.output().unwrap(), 125, &["is not signed"]);
+    assert_empty(cache.path());
+    for part in list(cache.path()) {
+        assert_eq!(part.metadata().unwrap().mode() & 0o077, 0, "{part:?} is private");
+    }
 }
 
 #[test]

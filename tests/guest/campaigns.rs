@@ -86,7 +86,7 @@ fn a_killed_run_resumes_and_equals_its_shards() {
     }
     killed.kill().and_then(|()| killed.wait()).unwrap();
     let before = fs::read_to_string(&results).unwrap();
-    let (status, summary, messages) = finish(run(&["--junit", "junit.xml"]));
+    let (status, summary, messages) = finish(run(&["--junit=junit.xml", "--html=report.html"]));
     assert!(
         messages.contains("resuming after")
             && fs::read_to_string(&results).unwrap().starts_with(&before)
@@ -103,6 +103,15 @@ it's small on latest: 4 cases, 3 passed, 1 check_failed
         junit.contains(r#"tests="4""#) && junit.contains("&lt;b&gt;&quot;lost&quot; &amp; 17 left"),
         "{junit}"
     );
+
+    let page = fs::read_to_string(folder.join("report.html")).unwrap();
+    assert!(page.contains("&lt;b&gt;&quot;lost&quot; &amp; 17 left") && !page.contains("<b>"));
+    assert!(page.contains("--case-fault 'cmd op=QUERY_CONG_STATISTICS do=fail'</pre>"));
+    let row =
+        |name| page.split("<tr>").find(|row| row.starts_with(&format!("<th>{name}<"))).unwrap();
+    assert!(row("NOP").contains("cell unfired"));
+    let squares = ["cell passed", "cell check_failed", r##"href="#failure-0""##];
+    assert_eq!(squares.map(|it| row("QUERY_Q_COUNTER").matches(it).count()), [2, 1, 1]);
 
     let shards = [1, 2, 3].map(|k| format!("it's small.latest.{k}-of-3.jsonl"));
     let statuses = ["1/3", "2/3", "3/3"].map(|shard| finish(run(&["--shard", shard])).0);

@@ -105,7 +105,9 @@ fn drivers_and_tools(kernel: &str) {
 }
 
 fn pyverbs_suite(kernel: &str) {
-    python(kernel, &["--cpus", "1", "--package", "python3-scapy"], &["pyverbs_suite.py"]);
+    // The tests of tunnels run only where devlink shows an e-switch.
+    let card = if kernel == "stable" { "--vfs=0" } else { "--cards=1" };
+    python(kernel, &["--cpus=1", card, "--package=python3-scapy"], &["pyverbs_suite.py"]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod bench;
 mod file;
+mod page;
 mod plan;
 mod report;
 mod results;

@@ -76,7 +76,7 @@ impl Results {
     }
 }
 
-fn cases(count: usize) -> String {
+pub(super) fn cases(count: usize) -> String {
     format!("{count} case{}", if count == 1 { "" } else { "s" })
 }
 

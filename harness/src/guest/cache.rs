@@ -5,23 +5,40 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::Monitor;
+use super::{Monitor, Pins};
 
 /// Where QEMU, kernels and guest images are kept, and where they come from.
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
     pub(super) mirror: Option<String>,
+    pins: Pins,
     pub(crate) monitor: Monitor,
+}
+
+/// Something that the cache holds.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Its kind, such as `kernel-latest`.
+    pub name: String,
+    pub path: PathBuf,
+}
+
+impl Entry {
+    /// The size of its files.
+    pub fn bytes(&self) -> Result<u64> {
+        let sizes = walkdir::WalkDir::new(&self.path).into_iter().map(|file| file?.metadata());
+        sizes.map(|metadata| Ok(metadata?.len())).sum()
+    }
 }
 
 impl Cache {
     /// Opens `$CXEMU_CACHE` or the user's cache folder, to be filled from `$CXEMU_MIRROR` or
-    /// mmdebstrap's default mirror.
+    /// mmdebstrap's default mirror, with the versions in the file `$CXEMU_LOCK`.
     pub fn from_env(monitor: Monitor) -> Result<Self> {
         let setting = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let root = setting("CXEMU_CACHE")
@@ -29,8 +46,10 @@ impl Cache {
             .or_else(|| Some(dirs::cache_dir()?.join("cxemu")))
             .context("this user has no cache folder: set CXEMU_CACHE")?;
         let mirror = setting("CXEMU_MIRROR").map(|url| url.to_string_lossy().into_owned());
-        Self::open(&root, mirror, monitor)
-            .with_context(|| format!("cannot use {} as the cache", root.display()))
+        let pins = setting("CXEMU_LOCK").map(|path| Pins::read(path.as_ref())).transpose()?;
+        let cache = Self::open(&root, mirror, monitor)
+            .with_context(|| format!("cannot use {} as the cache", root.display()))?;
+        Ok(Self { pins: pins.unwrap_or_default(), ..cache })
     }
 
     fn open(root: &Path, mirror: Option<String>, monitor: Monitor) -> Result<Self> {
@@ -49,7 +68,44 @@ impl Cache {
                 "it belongs to user {owner}: set CXEMU_CACHE to a folder of your own"
             );
         }
-        Ok(Self { root: root.canonicalize()?, mirror, monitor })
+        Ok(Self { root: root.canonicalize()?, mirror, pins: Pins::default(), monitor })
+    }
+
+    /// The cache's folder.
+    pub fn path(&self) -> &Path {
+        &self.root
+    }
+
+    /// All that is prepared, with the objects of the last builds of drivers.
+    pub fn entries(&self) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for part in ["entries", "workshops"] {
+            for found in fs::read_dir(self.root.join(part))? {
+                let found = found?;
+                if let Some((name, _digest)) = found.file_name().to_string_lossy().rsplit_once('-')
+                {
+                    entries.push(Entry { name: name.into(), path: found.path() });
+                }
+            }
+        }
+        entries.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(entries)
+    }
+
+    /// Removes an entry. It is moved first, so that no half is left.
+    pub fn remove(&self, entry: &Entry) -> Result<()> {
+        Ok(fs_err::rename(&entry.path, self.scratch()?.path().join("old"))?)
+    }
+
+    /// The versions of the packages in all entries that agree with the lock file in use.
+    pub fn versions(&self) -> Result<Pins> {
+        let mut versions = Pins::default();
+        for Entry { name, path } in self.entries()? {
+            if self.pins.conflict(&name, &path)?.is_none() {
+                versions.record(&name, &path)?;
+            }
+        }
+        Ok(versions)
     }
 
     /// The folder of the entry that `name` and `recipe` identify.
@@ -62,8 +118,12 @@ impl Cache {
         recipe: &[&str],
         build: impl FnOnce(&Path, &Path) -> Result<()>,
     ) -> Result<PathBuf> {
-        let digest = digest(recipe);
-        let entry = self.root.join("entries").join(format!("{name}-{digest}"));
+        let place = |digest: &str| self.root.join("entries").join(format!("{name}-{digest}"));
+        let (mut digest, preferences) = (digest(recipe), self.pins.preferences(name));
+        if self.pins.conflict(name, &place(&digest))?.is_some() {
+            digest = self::digest(&[&digest, &preferences]);
+        }
+        let entry = place(&digest);
         if entry.exists() {
             return Ok(entry);
         }
@@ -72,7 +132,14 @@ impl Cache {
             let scratch = self.scratch()?;
             let output = scratch.path().join("output");
             fs::create_dir(&output)?;
+            fs::write(scratch.path().join("preferences"), preferences)?;
             build(scratch.path(), &output).with_context(|| format!("cannot prepare `{name}`"))?;
+            if let Some(conflict) = self.pins.conflict(name, &output)? {
+                bail!(
+                    "cannot prepare `{name}`: {conflict}. Restore a saved cache, set CXEMU_MIRROR \
+                     to a snapshot of Debian that has the pinned version, or renew the lock file"
+                );
+            }
             sync_tree(&output)?;
             fs::rename(&output, &entry)?;
         }
@@ -81,12 +148,10 @@ impl Cache {
 
     /// Removes the entries that have the name of `kept` and another recipe.
     pub(super) fn remove_others(&self, name: &str, kept: &Path) -> Result<()> {
-        for entry in fs::read_dir(self.root.join("entries"))? {
-            let entry = entry?;
-            if entry.file_name().to_string_lossy().starts_with(name) && entry.path() != kept {
-                // Moved first, so that no half is left. Another cxemu may have been quicker.
-                let _ = fs::rename(entry.path(), self.scratch()?.path().join("old"));
-            }
+        for entry in self.entries()?.iter().filter(|entry| entry.name == name && entry.path != kept)
+        {
+            // Another cxemu may have been quicker.
+            let _ = self.remove(entry);
         }
         Ok(())
     }
@@ -192,8 +257,6 @@ impl Scratch {
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
-    use anyhow::bail;
-
     use super::*;
 
     fn cache() -> (TempDir, Cache) {
@@ -219,6 +282,27 @@ mod tests {
             }
         });
         assert_eq!(builds.into_inner(), 1);
+    }
+
+    #[test]
+    fn a_lock_file_picks_the_entry_with_its_versions() {
+        let (folder, cache) = cache();
+        let with = |cache: &Cache, version: &str| {
+            let status = format!("Package: jq\nVersion: {version}\n\n");
+            cache.entry("image", &[], |_, output| Ok(fs::write(output.join("status"), status)?))
+        };
+        let locked = |text: String| {
+            fs::write(folder.path().join("lock"), text).unwrap();
+            Cache { pins: Pins::read(&folder.path().join("lock")).unwrap(), ..cache.clone() }
+        };
+        let first = with(&cache, "2").unwrap();
+        assert_eq!(with(&locked(cache.versions().unwrap().to_string()), "3").unwrap(), first);
+
+        let older = locked("\u{feff}Image  JQ 1 # why\r\n".into());
+        let refusal = with(&older, "2").unwrap_err().to_string();
+        assert!(refusal.contains("the lock file has jq 1, and the mirror 2"), "{refusal}");
+        assert_ne!(with(&older, "1").unwrap(), first);
+        assert_eq!(with(&cache, "3").unwrap(), first);
     }
 
     #[test]

@@ -17,6 +17,7 @@ use super::program::{Dependencies, loaded_part};
 const SCRIPTS: &[(&str, &str)] = &[
     ("init", include_str!("scripts/initramfs-init")),
     ("upper/usr/lib/cxemu/init", include_str!("scripts/init")),
+    ("upper/usr/lib/cxemu/mount-root", include_str!("scripts/mount-root")),
     ("upper/usr/local/bin/cxemu-setup", include_str!("scripts/cxemu-setup")),
     ("upper/usr/local/bin/cxemu-unload", include_str!("scripts/cxemu-unload")),
     ("upper/usr/local/bin/cxemu-soft-roce", include_str!("scripts/cxemu-soft-roce")),
@@ -66,7 +67,7 @@ impl Initramfs {
         const HOME: &str = "/usr/lib/cxemu";
         let Dependencies { loader, libraries } = Dependencies::of(program, monitor)?;
         for file in loader.iter().chain(&libraries) {
-            self.add(&format!("upper{HOME}/{}", file_name(file)?), 0o755, &loaded_part(file)?)?;
+            self.add_library(HOME, file)?;
         }
         self.add(&format!("upper{HOME}/cxemu"), 0o755, &loaded_part(program)?)?;
         let loader = match &loader {
@@ -75,6 +76,17 @@ impl Initramfs {
         };
         let launcher = format!("#!/bin/sh\nexec {loader}{HOME}/cxemu \"$@\"\n");
         self.add("upper/usr/local/bin/cxemu", 0o755, launcher.as_bytes())
+    }
+
+    /// Puts one of the host's shared libraries in the guest's `folder`.
+    pub fn add_library(&mut self, folder: &str, file: &Path) -> Result<()> {
+        self.add(&format!("upper{folder}/{}", file_name(file)?), 0o755, &loaded_part(file)?)
+    }
+
+    /// Gives the guest one of the host's programs, whole and at the same absolute path.
+    pub fn add_program(&mut self, program: &Path) -> Result<()> {
+        let path = program.to_str().context("its path is not UTF-8")?;
+        self.add(&format!("upper{path}"), 0o755, &fs::read(program)?)
     }
 
     pub fn finish(self) -> Result<()> {

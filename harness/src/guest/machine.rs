@@ -86,6 +86,7 @@ pub(super) struct Machine<'a> {
     pub kernel: &'a Path,
     pub layers: &'a [PathBuf],
     pub folder: &'a Path,
+    pub root: Option<&'a Path>,
     /// The cards' sockets, relative to `scratch`.
     pub cards: &'a [Vec<PathBuf>],
 }
@@ -144,9 +145,13 @@ impl Machine<'_> {
             qemu.args(["-drive", &format!("if=none,id={name},file={name},format=raw,readonly=on")]);
             qemu.args(["-device", &format!("virtio-blk-pci,drive={name},num-queues=1")]);
         }
-        symlink(self.folder, self.scratch.join("shared"))?;
-        qemu.args(["-fsdev", "local,id=shared,path=shared,security_model=none,multidevs=remap"]);
-        qemu.args(["-device", "virtio-9p-pci,fsdev=shared,mount_tag=shared"]);
+        let root = self.root.map(|root| ("root", root, "on"));
+        for (tag, folder, read_only) in [("shared", self.folder, "off")].into_iter().chain(root) {
+            symlink(folder, self.scratch.join(tag))?;
+            let options = format!("security_model=none,multidevs=remap,readonly={read_only}");
+            qemu.args(["-fsdev", &format!("local,id={tag},path={tag},{options}")]);
+            qemu.args(["-device", &format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}")]);
+        }
         Ok(())
     }
 
@@ -180,7 +185,7 @@ impl Machine<'_> {
 }
 
 /// In some virtual machines `/dev/kvm` opens though the CPU cannot run a guest.
-fn kvm_works() -> bool {
+pub(super) fn kvm_works() -> bool {
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
         && File::options().read(true).write(true).open("/dev/kvm").is_ok()

@@ -12,31 +12,35 @@
 
 mod cache;
 mod cards;
+mod doctor;
 mod initramfs;
 mod kernel_log;
 mod machine;
 mod monitor;
 mod outcome;
+mod pins;
 mod prepare;
 mod process;
 mod program;
 mod session;
 mod streams;
 mod terminal;
+mod visitor;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use cxemu_emu::Scenario;
 
-pub use cache::Cache;
+pub use cache::{Cache, Entry};
 pub(crate) use cache::{Scratch, digest};
 use cards::Cards;
 pub use cards::{CardReport, function_sockets};
+pub use doctor::{Diagnosis, Health, diagnose};
 use initramfs::Initramfs;
 pub use kernel_log::{KernelLog, Trouble};
 pub use machine::attachment_arguments;
@@ -44,6 +48,7 @@ use machine::{INITRAMFS, Machine};
 pub use monitor::Monitor;
 pub(crate) use monitor::POLL;
 pub use outcome::{EXIT_FAILED, EXIT_KERNEL, EXIT_TIMEOUT, Ending, Outcome};
+pub use pins::Pins;
 pub use prepare::driver::Driver;
 pub use prepare::kernel::Kernel;
 use prepare::kernel::KernelFiles;
@@ -92,6 +97,8 @@ pub struct Guest {
     pub hang_timeout: Duration,
     /// The host's folder in which the command works.
     pub folder: PathBuf,
+    /// An unpacked container image, in which the command runs. Its changes to it are not kept.
+    pub root: Option<PathBuf>,
     /// The QEMU to use, instead of finding or fetching one.
     pub qemu: Option<PathBuf>,
     /// More of QEMU's arguments.
@@ -120,6 +127,7 @@ impl Default for Guest {
             boot_timeout: Duration::from_secs(180),
             hang_timeout: Duration::from_secs(60),
             folder: ".".into(),
+            root: None,
             qemu: None,
             qemu_arguments: Vec::new(),
             cxemu: None,
@@ -178,6 +186,11 @@ impl Guest {
         let monitor = &cache.monitor;
         let folder = self.folder.canonicalize();
         let folder = folder.with_context(|| format!("cannot share {}", self.folder.display()))?;
+        let root = self.root.as_ref().map(|root| {
+            let found = root.canonicalize().ok().filter(|root| root.is_dir());
+            found.with_context(|| format!("the root {} is not a folder", root.display()))
+        });
+        let root = root.transpose()?;
         let log_file = self.kernel_log.as_ref().map(|path| {
             File::create(path).with_context(|| format!("cannot create {}", path.display()))
         });
@@ -196,14 +209,10 @@ impl Guest {
         let path = scratch.path().join(INITRAMFS);
         let mut initramfs = Initramfs::create(&path, &tools.busybox(), &kernel.early_modules())?;
         rebuilt_modules.iter().try_for_each(|folder| initramfs.add_over_root(folder))?;
-        initramfs.add_setting("command", command)?;
-        initramfs.add_setting("folder", &[&folder])?;
+        let command = command.iter().map(|word| word.as_ref().to_owned()).collect();
+        self.add_command(&mut initramfs, command, &folder, monitor)?;
         let terminal = streams.terminal.then(terminal::description);
         initramfs.add_setting("terminal", terminal.as_slice().as_flattened())?;
-        if let Some(program) = &self.cxemu {
-            let added = initramfs.add_cxemu(program, monitor);
-            added.with_context(|| format!("cannot give {} to the guest", program.display()))?;
-        }
         initramfs.finish()?;
 
         let start = |scenario| Cards::start(scenario, &scratch, self);
@@ -218,6 +227,7 @@ impl Guest {
             kernel: &kernel.image(),
             layers: &layers,
             folder: &folder,
+            root: root.as_deref(),
             cards: &sockets,
         };
         let mut qemu = qemu.command();
@@ -226,6 +236,35 @@ impl Guest {
         let session = Session::new(self, monitor, qemu, lines, streams, log_file)?;
         let (ending, kernel_log) = session.finish(|| cards.iter().try_for_each(Cards::check))?;
         Ok(Outcome { ending, kernel_log, cards: cards.map(Cards::stop).transpose()? })
+    }
+
+    /// Tells the guest what to run and where, and gives it the host's programs that this takes.
+    fn add_command(
+        &self,
+        initramfs: &mut Initramfs,
+        mut command: Vec<OsString>,
+        folder: &Path,
+        monitor: &Monitor,
+    ) -> Result<()> {
+        let cannot_give =
+            |program: &Path| format!("cannot give {} to the guest", program.display());
+        let mut environment = Vec::new();
+        if let Some(first) = command.first_mut().filter(|_| self.root.is_none())
+            && let Some(program) = visitor::find(first.as_ref(), folder)
+        {
+            let brought = visitor::bring(program, folder, initramfs, monitor);
+            if let Some(path) = brought.with_context(|| cannot_give(first.as_ref()))? {
+                *first = path.into();
+            }
+            environment = visitor::environment();
+        }
+        if let Some(program) = &self.cxemu {
+            initramfs.add_cxemu(program, monitor).with_context(|| cannot_give(program))?;
+        }
+        initramfs.add_setting("command", &command)?;
+        initramfs.add_setting("environment", &environment)?;
+        initramfs.add_setting("folder", &[folder])?;
+        initramfs.add_setting("root", self.root.as_slice())
     }
 
     /// Like [`Guest::run`], with no input and with the output collected.

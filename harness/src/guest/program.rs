@@ -20,13 +20,24 @@ pub(super) struct Dependencies {
 }
 
 impl Dependencies {
+    /// Those of a program that is trusted to run on the host.
     pub fn of(program: &Path, monitor: &Monitor) -> Result<Self> {
-        let elf = ElfStream::<AnyEndian, _>::open_stream(File::open(program)?)?;
-        if !elf.segments().iter().any(|segment| segment.p_type == PT_INTERP) {
+        Self::list(program, Command::new(program), monitor)
+    }
+
+    /// Those of any file. It is read by the host's usual loader, and never by one of its choice.
+    pub fn of_foreign(program: &Path, monitor: &Monitor) -> Result<Self> {
+        let mut loader = Command::new("/lib64/ld-linux-x86-64.so.2");
+        loader.arg(program);
+        Self::list(program, loader, monitor)
+    }
+
+    fn list(program: &Path, mut list: Command, monitor: &Monitor) -> Result<Self> {
+        let elf = ElfStream::<AnyEndian, _>::open_stream(File::open(program)?);
+        if !elf.is_ok_and(|elf| elf.segments().iter().any(|segment| segment.p_type == PT_INTERP)) {
             return Ok(Self::default());
         }
         // This makes the loader list the files instead of running the program, as for ldd.
-        let mut list = Command::new(program);
         list.env("LD_TRACE_LOADED_OBJECTS", "1").env_remove("LD_PRELOAD");
         let mut found = Self::default();
         for line in process::run("the dynamic loader", list, monitor)? {

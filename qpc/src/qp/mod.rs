@@ -45,6 +45,9 @@ pub struct Qp {
     /// Whether the driver, not the device, has just moved the QP to the error state.
     stopped_by_software: bool,
     breakdown: Option<Breakdown>,
+    /// The bytes of payload sent and received, with repeats. No real card tells these.
+    pub tx_bytes: u64,
+    pub rx_bytes: u64,
 }
 
 impl Qp {
@@ -63,6 +66,8 @@ impl Qp {
             flush: None,
             stopped_by_software: false,
             breakdown: None,
+            tx_bytes: 0,
+            rx_bytes: 0,
         }
     }
 
@@ -192,6 +197,7 @@ impl Qp {
         if self.state() == QpState::RTS {
             self.send_requests(path, burst);
         }
+        self.tx_bytes += burst.payload as u64;
         if let Some(mut flush) = self.flush {
             flush.run(path.now, || self.flush_send(path, burst) || self.flush_receive(path));
             self.flush = Some(flush);
@@ -213,6 +219,7 @@ impl Qp {
         if header.transport != self.transport() {
             return;
         }
+        self.rx_bytes += train.payload.len() as u64;
         if header.route.is_marked() {
             self.notify_congestion(path, header);
         }

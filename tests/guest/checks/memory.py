@@ -44,7 +44,8 @@ class OnDemand(unittest.TestCase):
             self.assertEqual(statistics(NEAR)["page_invalidations"], 2)
             client.post(e.IBV_WR_RDMA_WRITE, [(0, len(data))])
             client.completion()
-            self.assertEqual(statistics(NEAR)["page_faults"], 7)
+            # The driver counts every page of a buffer that has faulted.
+            self.assertEqual(statistics(NEAR)["page_faults"], 10)
             self.assertTrue(memory[1][:] == data[:PAGE] + bytes(2 * PAGE) + data[3 * PAGE :])
 
 

@@ -1,18 +1,18 @@
 """Runs rdma-core's pyverbs suite against `pyverbs_expected.txt`.
 
-That file lists the tests that must pass, each with the oldest kernel on which it does if it
-needs a newer one. All others must skip. Arguments select tests by parts of their names.
+That file lists the tests that must pass, with `eswitch` after those that run only on a card which
+has one. All others must skip. Arguments select tests by parts of their names.
 """
 
 import collections
 import faulthandler
 import functools
 import gc
-import os
-import re
 import sys
 import unittest
 from pathlib import Path
+
+import support
 
 SUITE = Path("/usr/share/doc/rdma-core/tests")
 SECONDS_PER_TEST = 120
@@ -56,14 +56,10 @@ def run(name, test):
     return "failed" if not result.wasSuccessful() else "skipped" if result.skipped else "passed"
 
 
-def version(text):
-    return [int(part) for part in re.findall(r"\d+", text)[:2]]
-
-
 def expected_to_pass():
     rows = [line.split() for line in Path("pyverbs_expected.txt").read_text().splitlines()]
-    kernel = version(os.uname().release)
-    return {name for name, *oldest in rows if not oldest or kernel >= version(oldest[0])}
+    has_eswitch = "mode" in support.run("devlink dev eswitch show pci/0000:01:00.0", check=False)
+    return {name for name, *needs in rows if has_eswitch or not needs}
 
 
 def main():

@@ -46,14 +46,15 @@ enum Source {
 impl Qemu {
     /// The `named` one if it will do; with no name, the one on `PATH`, or else a fetched one.
     pub fn find(cache: &Cache, named: Option<&Path>) -> Result<Self> {
-        match named {
-            Some(program) => Self::installed(program, &cache.monitor),
-            None => Self::installed(Path::new(PROGRAM), &cache.monitor)
-                .or_else(|_| Self::from_backports(cache)),
+        match Self::on_host(named, &cache.monitor) {
+            Err(_) if named.is_none() => Self::from_backports(cache),
+            found => found,
         }
     }
 
-    fn installed(program: &Path, monitor: &Monitor) -> Result<Self> {
+    /// The `named` one or the one on `PATH`, if it will do.
+    pub(in crate::guest) fn on_host(named: Option<&Path>, monitor: &Monitor) -> Result<Self> {
+        let program = named.unwrap_or(Path::new(PROGRAM));
         let name = program.display().to_string();
         let program = which::which(program).ok();
         let program = program.with_context(|| format!("cannot find the QEMU program {name}"))?;
