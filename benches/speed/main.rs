@@ -3,6 +3,7 @@
 mod device;
 mod guest;
 mod plot;
+mod scale;
 mod table;
 
 use std::alloc::System;
@@ -27,6 +28,7 @@ enum Part {
     Device,
     Guest,
     Host,
+    Scale,
     Tcp,
 }
 
@@ -54,6 +56,9 @@ fn main() -> Result<()> {
     }
     if wanted(Part::Host) {
         figures.extend(guest::host::measure()?);
+    }
+    if wanted(Part::Scale) {
+        scale::print()?;
     }
     if wanted(Part::Tcp) {
         println!("{}", guest::tcp::measure()?);

@@ -28,9 +28,22 @@ impl<'a> SettingsFile<'a> {
     pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, Complaint>) -> Result<T> {
         parse(&self.text).map_err(|Complaint(span, problem)| {
             let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+            let mut chars = self.text.lines().nth(line - 1).unwrap_or_default().chars();
+            let problem = match chars.find(|&c| looks_like_ascii(c)) {
+                Some(c) => format!(
+                    "{problem} (the line has U+{:04X}, which is no plain space or quote)",
+                    u32::from(c)
+                ),
+                None => problem,
+            };
             Error::Scenario { path: self.path.into(), line, problem }
         })
     }
+}
+
+/// What word processors and web pages put in the place of spaces and quotes.
+fn looks_like_ascii(c: char) -> bool {
+    !c.is_ascii() && (c.is_whitespace() || "\u{200b}‘’“”".contains(c))
 }
 
 fn read_text(path: &Path) -> io::Result<String> {

@@ -160,7 +160,7 @@ impl View {
                 columns: &[
                     ("port", 8),
                     ("set", 4),
-                    ("role", 9),
+                    ("role", 10),
                     ("QPs", 5),
                     ("write/s", 8),
                     ("read/s", 8),

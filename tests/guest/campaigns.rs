@@ -120,6 +120,12 @@ it's small on latest: 4 cases, 3 passed, 1 check_failed
         finish(cxemu(folder, &["campaign", "merge", &shards[0], &shards[1], &shards[2]]));
     assert_eq!((status, merged), (1, summary.clone()));
 
+    for option in ["--results", "--junit", "--html"] {
+        let merge = ["campaign", "merge", "it's small.latest.jsonl", option, "/dev/full"];
+        let (status, _, messages) = finish(cxemu(folder, &merge));
+        assert!(status == 125 && messages.contains("No space left"));
+    }
+
     let line = shlex::split(summary.lines().nth(1).unwrap()).unwrap();
     let mut again = cxemu(folder, &[]);
     again.args(&line[1..]);
@@ -146,6 +152,8 @@ fn a_wrong_file_is_refused_before_any_boot() {
             r#"c.toml:5: fault rule "pakcet": word 1"#,
         ),
         ("mode = 'list'\nfaults = ['cmd card=1 do=hang']", "there is no card 1"),
+        ("mode\u{a0}= 'list'", "U+00A0, which is no plain space or quote"),
+        ("mode = “list”", "U+201C"),
         ("mode = 'list'", "a list needs `faults`"),
         ("mode = 'sweep'\ncases = 5", r#"`cases` is for mode = "random""#),
     ] {

@@ -4,6 +4,7 @@
 mod campaigns;
 mod faults;
 mod neighbours;
+mod soak;
 mod support;
 mod survival;
 

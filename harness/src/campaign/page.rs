@@ -36,7 +36,7 @@ fn failure(number: usize, Group { verdict, example, cases: members, known }: &Gr
                 summary { (cases(members.len())) }
                 ul { @for case in members { li { code { (case.rules) } } } }
             }
-            details open[!known] { summary { "The output and the kernel's log" } pre { (example.log) } }
+            details { summary { "The output and the kernel's log" } pre { (example.log) } }
         }
     }
 }

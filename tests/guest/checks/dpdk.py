@@ -35,7 +35,11 @@ class Testpmd(unittest.TestCase):
                 ("phy_packets", "packets_phy", FRAMES),
                 ("phy_bytes", "bytes_phy", FRAMES * (LENGTH + FCS)),
                 ("unicast_packets", "vport_unicast_packets", FRAMES),
-                ("unicast_bytes", "vport_unicast_bytes", FRAMES * (LENGTH + (FCS if way == "rx" else 0))),
+                (
+                    "unicast_bytes",
+                    "vport_unicast_bytes",
+                    FRAMES * (LENGTH + (FCS if way == "rx" else 0)),
+                ),
             ]:
                 with self.subTest(f"{way}_{theirs}"):
                     self.assertEqual(change(NEAR, f"{way}_{ours}"), expected)
