@@ -41,8 +41,13 @@ fn a_failed_flow_counter_is_an_oops() {
 }
 
 #[test]
-fn a_probe_and_a_qp_that_fail_leave_nothing_behind() {
+fn a_probe_that_fails_leaves_nothing_behind() {
     assert_eq!(slice("probe", "latest", "op=CREATE_EQ nth=2 ").0, Verdict::Passed);
+}
+
+#[test]
+#[ignore = "long: run with --include-ignored"]
+fn a_qp_that_fails_leaves_nothing_behind() {
     assert_eq!(slice("qp-life", "latest", "op=INIT2RTR_QP nth=2 ").0, Verdict::Passed);
 }
 
@@ -113,11 +118,10 @@ it's small on latest: 4 cases, 3 passed, 1 check_failed
     let squares = ["cell passed", "cell check_failed", r##"href="#failure-0""##];
     assert_eq!(squares.map(|it| row("QUERY_Q_COUNTER").matches(it).count()), [2, 1, 1]);
 
-    let shards = [1, 2, 3].map(|k| format!("it's small.latest.{k}-of-3.jsonl"));
-    let statuses = ["1/3", "2/3", "3/3"].map(|shard| finish(run(&["--shard", shard])).0);
+    let shards = [1, 2].map(|k| format!("it's small.latest.{k}-of-2.jsonl"));
+    let statuses = ["1/2", "2/2"].map(|shard| finish(run(&["--shard", shard])).0);
     assert_eq!(statuses.iter().sum::<i32>(), 1);
-    let (status, merged, _) =
-        finish(cxemu(folder, &["campaign", "merge", &shards[0], &shards[1], &shards[2]]));
+    let (status, merged, _) = finish(cxemu(folder, &["campaign", "merge", &shards[0], &shards[1]]));
     assert_eq!((status, merged), (1, summary.clone()));
 
     for option in ["--results", "--junit", "--html"] {

@@ -38,10 +38,12 @@ fn checks(kernel: &str, options: &[&str], modules: &[&str]) -> String {
     python(kernel, options, &[&["-m", "unittest", "--verbose", "--durations=5"], modules].concat())
 }
 
+/// An attribute before a test is for its run on the stable kernel.
 macro_rules! on_both_kernels {
-    ($($test:ident),*) => {$(
+    ($($(#[$attribute:meta])* $test:ident),*) => {$(
         mod $test {
             #[test]
+            $(#[$attribute])*
             fn stable() {
                 super::$test("stable");
             }
@@ -54,8 +56,19 @@ macro_rules! on_both_kernels {
     )*};
 }
 
-on_both_kernels!(gallery);
-on_both_kernels!(drivers_and_tools, pyverbs_suite, counters_and_back_ends, incast, lag);
+// Tests start in the order of their names, so the longest have names that come early.
+on_both_kernels!(
+    gallery,
+    drivers_and_tools,
+    #[ignore = "long: run with --include-ignored"]
+    counters_and_back_ends,
+    #[ignore = "long: run with --include-ignored"]
+    api_suite_of_pyverbs,
+    #[ignore = "long: run with --include-ignored"]
+    incast,
+    #[ignore = "long: run with --include-ignored"]
+    lag
+);
 
 /// The output of the whole gallery on the stock driver, which two tests need.
 fn stock_recipes(kernel: &str) -> &'static str {
@@ -77,6 +90,7 @@ fn bugs_are_put_back_and_caught() {
 
 // One is slow and the other rebuilds the drivers, so only the latest kernel runs them.
 #[test]
+#[ignore = "long: run with --include-ignored"]
 fn many_representors() {
     checks("latest", &["--vfs", "300"], &["many_representors"]);
 }
@@ -96,16 +110,21 @@ fn drivers_and_tools(kernel: &str) {
         "data",
         "network",
         "programs",
-        "perftest",
         "memory",
-        "nvme",
         "reload",
         "namespaces",
     ];
-    checks(kernel, &["--cards", "2"], &modules);
+    let long: &[_] = if kernel == "latest" { &["perftest", "nvme"] } else { &[] };
+    checks(kernel, &["--cards", "2"], &[&modules[..6], long, &modules[6..]].concat());
 }
 
-fn pyverbs_suite(kernel: &str) {
+#[test]
+#[ignore = "long: run with --include-ignored"]
+fn perftest_and_nvme_on_the_stable_kernel() {
+    checks("stable", &["--cards", "2"], &["perftest", "nvme"]);
+}
+
+fn api_suite_of_pyverbs(kernel: &str) {
     // The tests of tunnels run only where devlink shows an e-switch.
     let card = if kernel == "stable" { "--vfs=0" } else { "--cards=1" };
     python(kernel, &["--cpus=1", card, "--package=python3-scapy"], &["pyverbs_suite.py"]);

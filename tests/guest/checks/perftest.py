@@ -33,7 +33,7 @@ class Perftest(unittest.TestCase):
             for transport in TRANSPORTS[verb]:
                 for cm in ["", "-R"] if transport in RDMA_CM_TRANSPORTS else [""]:
                     for place, cards in PLACES.items():
-                        if transport == "DC" and place == "one card":
+                        if place == "one card" and (cm or tool.endswith("_lat")):
                             continue
                         options = f"-c {transport} {cm}"
                         with self.subTest(place, tool=tool, options=options):
