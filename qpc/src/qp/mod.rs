@@ -4,6 +4,7 @@ mod congestion;
 mod context;
 mod datagram;
 mod dc;
+mod execution;
 mod paging;
 mod requester;
 mod responder;
