@@ -5,6 +5,7 @@ mod common;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
 
+use cxemu_net::offload::{FieldChange, HeaderField, Tunnel};
 use cxemu_net::offload::{L3, L4, Malformed, Run, Transmit, checksum, inspect, toeplitz};
 use cxemu_net::{OwnedPacket, Packet};
 use etherparse::{IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder, TcpHeader, VlanId};
@@ -319,5 +320,57 @@ fn toeplitz_gives_the_published_hashes() {
         let ports = ends.iter().flat_map(|end| end.port().to_be_bytes());
         assert_eq!(toeplitz(&key, addresses.clone()), without_ports, "{source}");
         assert_eq!(toeplitz(&key, addresses.chain(ports)), with_ports, "{source}");
+    }
+}
+
+#[test]
+fn a_changed_field_gives_the_frame_that_would_have_been_built_with_it() {
+    const TCP_SEQUENCE: u16 = 0x59;
+    let change = |kept, added| FieldChange {
+        field: HeaderField::numbered(TCP_SEQUENCE).unwrap(),
+        kept,
+        added,
+    };
+    for (ipv6, vlan) in [(false, None), (true, Some(5))] {
+        let with = |sequence| Shape { ipv6, vlan, sequence, ..Shape::default() }.build(&[7; 31]);
+        let mut frame = with(0x1234_ffff);
+        FieldChange::apply_all(&[change(0xffff, 0xffff_0000), change(u32::MAX, 3)], &mut frame);
+        assert_eq!(frame, with(2));
+    }
+}
+
+#[test]
+fn a_vxlan_tunnel_gets_its_lengths_and_gives_the_frame_back() {
+    let inner = Shape::default().build(&[7; 100]);
+    let outer = |payload: &[u8]| {
+        let ip = PacketBuilder::ethernet2([6; 6], [8; 6]).ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64);
+        let mut frame = Vec::new();
+        ip.udp(1, 4789).write(&mut frame, &[&[8, 0, 0, 0, 0, 0, 1, 0], payload].concat()).unwrap();
+        // A tunnel's UDP header has no checksum.
+        frame[40..42].fill(0);
+        frame
+    };
+    let mut frame = inner.clone();
+    Tunnel::WrapFrame(outer(&[])).apply(&mut frame);
+    assert_eq!(frame, outer(&inner));
+    Tunnel::Unwrap(Vec::new()).apply(&mut frame);
+    assert_eq!(frame, inner);
+}
+
+#[test]
+fn a_frame_that_is_cut_anywhere_keeps_its_length_through_every_change() {
+    let fields = (0..0x100).filter_map(HeaderField::numbered);
+    let changes =
+        Vec::from_iter(fields.map(|field| FieldChange { field, kept: 0, added: u32::MAX }));
+    for (ipv6, udp) in [(false, false), (true, true)] {
+        let whole = Shape { ipv6, udp, vlan: Some(1), ..Shape::default() }.build(&[0; 8]);
+        for len in 0..whole.len() {
+            let mut frame = whole[..len].to_vec();
+            FieldChange::apply_all(&changes, &mut frame);
+            assert_eq!(frame.len(), len);
+            for tunnel in [Tunnel::WrapFrame, Tunnel::WrapPacket, Tunnel::Unwrap] {
+                tunnel(frame.clone()).apply(&mut whole[..len].to_vec());
+            }
+        }
     }
 }

@@ -30,8 +30,12 @@ const LAST_RESORT: &str = "/usr/lib";
 /// The host's file that a command names, if it names one.
 pub(super) fn find(command: &Path, folder: &Path) -> Option<PathBuf> {
     let is_path = command.as_os_str().as_bytes().contains(&b'/');
-    let is_guests = SYSTEM_FOLDERS.iter().any(|system| command.starts_with(system));
-    folder.join(command).canonicalize().ok().filter(|file| is_path && !is_guests && file.is_file())
+    let named = folder.join(command);
+    let file = named.canonicalize().ok().filter(|file| is_path && file.is_file())?;
+    let is_guests = SYSTEM_FOLDERS.iter().any(|it| command.starts_with(it) || file.starts_with(it));
+    // An earlier guest may have left a link to any of the host's files.
+    let by_link = named.starts_with(folder) && !named.iter().any(|part| part == "..");
+    (file.starts_with(folder) || !(is_guests || by_link)).then_some(file)
 }
 
 /// Gives the guest the program's libraries, and the program itself unless it is in the shared
@@ -42,7 +46,8 @@ pub(super) fn bring(
     initramfs: &mut Initramfs,
     monitor: &Monitor,
 ) -> Result<Option<PathBuf>> {
-    for library in Dependencies::of_foreign(&program, monitor)?.libraries {
+    // What the host's loader cannot read may still run in the guest.
+    for library in Dependencies::of_foreign(&program, monitor).unwrap_or_default().libraries {
         initramfs.add_library(LAST_RESORT, &library)?;
     }
     if program.starts_with(folder) {
@@ -58,4 +63,21 @@ pub(super) fn environment() -> Vec<OsString> {
         PASSED_ON.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
     });
     passed.map(|(name, value)| [name, value].join("=".as_ref())).collect()
+}
+
+#[test]
+fn only_the_user_can_name_a_file_outside_the_folder() {
+    let parent = tempfile::tempdir().unwrap();
+    let parent = parent.path().canonicalize().unwrap();
+    let (folder, outside) = (parent.join("shared"), parent.join("outside"));
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(&outside, "").and(std::fs::write(folder.join("own"), "")).unwrap();
+    std::os::unix::fs::symlink(&outside, folder.join("link")).unwrap();
+    let found = |command: &str| find(command.as_ref(), &folder);
+    assert_eq!(found("./own"), Some(folder.join("own")));
+    assert_eq!(
+        [found("../outside"), find(&outside, &folder)],
+        [0; 2].map(|_| Some(outside.clone()))
+    );
+    assert_eq!(["own", "./link", "/bin/sh"].map(found), [None, None, None]);
 }
