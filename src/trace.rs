@@ -114,7 +114,11 @@ impl Line {
             flatten("", fields, &mut all);
             all.retain(|(name, value)| {
                 !["number", "opcode", "in_bytes", "out_bytes"].contains(&name.as_str())
-                    && (zeros || !matches!(plain(value).as_str(), "0" | "0x0"))
+                    && (zeros
+                        || !plain(value)
+                            .trim_start_matches("0x")
+                            .bytes()
+                            .all(|digit| digit == b'0'))
             });
             String::from_iter(all.iter().map(|(name, value)| format!(" {name}={}", plain(value))))
         };

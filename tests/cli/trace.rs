@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::support::{assert_ends, cxemu, text};
 
 /// The last line is cut short, as while a trace is being written.
-const TRACE: &str = r#"{"time_ns":1500000,"card":0,"function":0,"type":"command","number":1,"op":"CREATE_QP","status":"OK","in":{"uid":0,"qpc":{"pd":17}},"out":{"qpn":260}}
+const TRACE: &str = r#"{"time_ns":1500000,"card":0,"function":0,"type":"command","number":1,"op":"CREATE_QP","status":"OK","in":{"uid":0,"qpc":{"pd":17,"gid":"0000"}},"out":{"qpn":260}}
 {"time_ns":2000000,"card":1,"function":0,"type":"command","number":2,"op":"ACCESS_REG","reg":"PPCNT","status":"BAD_PARAMETER","syndrome":"0x12","faults":[3],"in":{"grp":5}}
 {"time_ns":3000000,"card":0,"function":0,"type":"command","number":3,"op":"DESTROY_QP","in":{"qpn":260}}
 {"time_ns":4000000,"card":0,"function":0,"type":"event","event":"PORT_CHANGE","eqn":2,"port":1}
