@@ -1,6 +1,8 @@
 """The guest's half of rdma.rs. Prints one JSON object of figures."""
 
+import ctypes
 import json
+import mmap
 import os
 import time
 from pathlib import Path
@@ -64,7 +66,9 @@ def page_faults() -> None:
     """A WRITE from each page of a region that is paged on demand, twice."""
     pages = 1000
     with connected(NEAR, NEAR) as (_, client):
-        client.mr = MR(client.pd, (pages + 1) * 4096, ACCESS | IBV_ACCESS_ON_DEMAND)
+        memory = mmap.mmap(-1, pages * 4096, mmap.MAP_PRIVATE)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        client.mr = MR(client.pd, len(memory), ACCESS | IBV_ACCESS_ON_DEMAND, address=address)
         for name in "absent", "present":
             times = []
             for page in range(pages):
