@@ -65,9 +65,7 @@ on_both_kernels!(
     #[ignore = "long: run with --include-ignored"]
     api_suite_of_pyverbs,
     #[ignore = "long: run with --include-ignored"]
-    incast,
-    #[ignore = "long: run with --include-ignored"]
-    lag
+    incast
 );
 
 /// The output of the whole gallery on the stock driver, which two tests need.
@@ -181,9 +179,12 @@ fn incast(kernel: &str) {
     checks(kernel, &["--cpus=1", "--scenario", "tests/guest/checks/incast.toml"], &["incast"]);
 }
 
-fn lag(kernel: &str) {
+#[test]
+#[ignore = "long: run with --include-ignored"]
+fn lag() {
     // Or Linux 6.12 takes seconds to free the cached keys of each RDMA device that it removes.
     let options = "--cards=2 --ports=2 --independent-ports --kernel-arg=mlx5_core.prof_sel=1";
-    let tests = if kernel == "stable" { "lag.Lag.test_active_backup" } else { "lag" };
-    checks(kernel, &Vec::from_iter(options.split(' ')), &[tests]);
+    for (kernel, tests) in [("stable", "lag.Lag.test_active_backup"), ("latest", "lag")] {
+        checks(kernel, &Vec::from_iter(options.split(' ')), &[tests]);
+    }
 }

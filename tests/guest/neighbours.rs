@@ -39,6 +39,7 @@ const REBOOT_UNDER_TRAFFIC: &str = "
 ";
 
 #[test]
+#[ignore = "long: run with --include-ignored"]
 fn a_guest_serves_others_and_survives_their_reboots() {
     let folder = TempDir::new().unwrap();
     let cxemu = |arguments: &str| {
