@@ -7,6 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use fs_err as fs;
 
+use super::prepare::versions;
+
 /// Where an entry lists its packages: beside an image, or in an unpacked tree.
 const STATUS_FILES: [&str; 2] = ["status", "tree/var/lib/dpkg/status"];
 
@@ -20,11 +22,8 @@ fn packages(entry: &Path) -> Result<Vec<(String, String)>> {
     else {
         return Ok(Vec::new());
     };
-    let package = |stanza: &str| {
-        let field = |name| stanza.lines().find_map(|line| line.strip_prefix(name));
-        Some((field("Package: ")?.to_owned(), field("Version: ")?.to_owned()))
-    };
-    Ok(fs::read_to_string(file)?.split("\n\n").filter_map(package).collect())
+    let status = fs::read_to_string(file)?;
+    Ok(versions(&status).map(|(name, version)| (name.into(), version.into())).collect())
 }
 
 impl Pins {

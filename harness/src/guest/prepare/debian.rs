@@ -131,6 +131,14 @@ fn without_chatter(error: anyhow::Error) -> anyhow::Error {
     anyhow::anyhow!(text[step..].lines().filter(is_news).collect::<Vec<_>>().join("\n  "))
 }
 
+/// The name and version of each package in dpkg's `status`.
+pub fn versions(status: &str) -> impl Iterator<Item = (&str, &str)> {
+    status.split("\n\n").filter_map(|stanza| {
+        let field = |name| stanza.lines().find_map(|line| line.strip_prefix(name));
+        field("Package: ").zip(field("Version: "))
+    })
+}
+
 /// Moves the bar on to its next step.
 pub fn begin(bar: &ProgressBar, step: &'static str) {
     bar.inc(u64::from(!bar.message().is_empty()));

@@ -15,6 +15,7 @@ pub(super) mod tools;
 mod tree;
 
 pub use debian::Package;
+pub(super) use debian::versions;
 pub use edit::Edit;
 
 /// Part of every entry's recipe. Raise it when the code builds entries differently.

@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 
 use super::FORMAT;
 use super::config::Config;
-use super::debian::{Request, Tree, UNPACK_STEPS, begin};
+use super::debian::{Request, Tree, UNPACK_STEPS, begin, versions};
 use super::kernel::{Kernel, KernelFiles};
 use crate::guest::{Cache, process};
 
@@ -140,9 +140,7 @@ impl Toolchain {
 
 /// The version of `package` in dpkg's `status`.
 fn version_of<'a>(package: &str, status: &'a str) -> Result<&'a str> {
-    let heading = format!("Package: {package}");
-    let mut fields = status.lines().skip_while(|&line| line != heading);
-    fields
-        .find_map(|line| line.strip_prefix("Version: "))
+    versions(status)
+        .find_map(|(name, version)| (name == package).then_some(version))
         .with_context(|| format!("the kernel's entry does not list {package}"))
 }
