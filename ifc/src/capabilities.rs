@@ -54,11 +54,9 @@ layouts! {
         port_type: u8 = 0x1b6, 2;
         num_ports: u8 = 0x1b8, 8;
         log_max_msg: u8 = 0x1c3, 5;
-        max_tc: u8 = 0x1cc, 4;
         init2_lag_tx_port_affinity: bool = 0x1f8, 1;
         cqe_version: u8 = 0x1fc, 4;
         striding_rq: bool = 0x201, 1;
-        umr_fence: u8 = 0x20a, 2;
         cmdif_checksum: u8 = 0x210, 2;
         dct: bool = 0x21a, 1;
         eth_net_offloads: bool = 0x21c, 1;
@@ -118,7 +116,6 @@ layouts! {
         log_max_current_uc_list: u8 = 0x3fb, 5;
         log_max_uctx: u8 = 0x463, 5;
         log_max_umem: u8 = 0x46b, 5;
-        max_num_eqs: u16 = 0x470, 16;
         log_uar_page_sz: u16 = 0x490, 16;
         device_frequency_mhz: u32 = 0x4c0, 32;
         device_frequency_khz: u32 = 0x4e0, 32;

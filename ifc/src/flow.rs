@@ -130,6 +130,11 @@ layouts! {
         bth_dst_qp: Qpn = 0x148, 24;
     }
 
+    /// Groups may mask every field declared here, so steering must fill each from a packet.
+    FteMatchSetMisc2 = mlx5_ifc_fte_match_set_misc2_bits[0x200] {
+        metadata_reg_c_0: u32 = 0x160, 32;
+    }
+
     FteMatchParam = mlx5_ifc_fte_match_param_bits[0x1000] {
         outer_headers: FteMatchSetLyr24 = 0x0, 0x200;
         misc_parameters: FteMatchSetMisc = 0x200, 0x200;
@@ -268,10 +273,6 @@ layouts! {
         flow_table_properties_nic_transmit_rdma: FlowTablePropLayout = 0xa00, 0x200;
         ft_field_support_2_nic_receive_rdma: FlowTableFieldsSupported2 = 0x1500, 128;
         ft_field_support_2_nic_transmit_rdma: FlowTableFieldsSupported2 = 0x1800, 128;
-    }
-
-    FteMatchSetMisc2 = mlx5_ifc_fte_match_set_misc2_bits[0x200] {
-        metadata_reg_c_0: u32 = 0x160, 32;
     }
 
     PacketReformatContextIn = mlx5_ifc_packet_reformat_context_in_bits[0x40] {

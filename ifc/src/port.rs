@@ -10,7 +10,6 @@ layouts! {
     }
 
     NicVportContext = mlx5_ifc_nic_vport_context_bits[0x800] {
-        min_wqe_inline_mode: u8 = 0x5, 3;
         roce_en: bool = 0x1f, 1;
         affiliation_criteria: u8 = 0x4c, 4;
         affiliated_vhca_id: u16 = 0x50, 16;
@@ -72,8 +71,6 @@ layouts! {
     PtysReg = mlx5_ifc_ptys_reg_bits[0x200] {
         local_port: u8 = 0x8, 8;
         proto_mask: u8 = 0x1d, 3;
-        an_status: u8 = 0x20, 4;
-        data_rate_oper: u16 = 0x30, 16;
         ext_eth_proto_capability: u32 = 0x40, 32;
         ext_eth_proto_admin: u32 = 0xa0, 32;
         ext_eth_proto_oper: u32 = 0x100, 32;

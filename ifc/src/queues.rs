@@ -156,7 +156,6 @@ layouts! {
         user_index: u32 = 0x88, 24;
         pd: Pdn = 0xc8, 24;
         lwm: u16 = 0xe0, 16;
-        wqe_cnt: u16 = 0xf0, 16;
         db_record_addr_h: u32 = 0x140, 32;
         db_record_addr_l: u32 = 0x160, 30;
     }
