@@ -25,12 +25,13 @@ mod replies;
 mod sets;
 pub mod table;
 mod traffic;
+mod values;
 
 pub use flows::{FlowCounterError, FlowCounters};
 pub use names::NameError;
 pub use replies::Reply;
 pub use sets::{QCounter, QCounterSets, SHARED_UID, SetError, SetInfo, SetRef, SetRole};
-pub use traffic::{Cast, Frames, PRIORITIES, Tally};
+pub use traffic::{Cast, FCS_LEN, Frames, PRIORITIES, Tally};
 
 use std::time::Duration;
 use traffic::{PortTraffic, VportTraffic};
@@ -121,8 +122,8 @@ impl Counters {
         self.port.receive(frames);
     }
 
-    /// Counts one pause frame that came in. Bit N of `priorities` is set if it names priority N;
-    /// a global pause is counted as priority 0, where the driver looks for it.
+    /// Counts one pause frame that came in. Bit N of `priorities` is set if the port obeys it on
+    /// priority N; a global pause is counted as priority 0, where the driver looks for it.
     pub fn pause_received(&mut self, priorities: u8) {
         self.port.receive_pause(priorities);
     }

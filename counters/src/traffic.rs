@@ -9,9 +9,10 @@ use std::time::Duration;
 
 /// The number of IEEE 802.1p priorities.
 pub const PRIORITIES: usize = 8;
-const FCS_LEN: usize = 4;
+/// The bytes of the check sequence that ends a frame on the cable.
+pub const FCS_LEN: usize = 4;
 /// The shortest frame on a cable, with its FCS. Every MAC control frame is this long.
-pub(crate) const MIN_FRAME_LEN: usize = 64;
+pub(crate) const MIN_CABLE_LEN: usize = 64;
 /// The longest frame, with its FCS, in each bin of the size histogram but the last.
 const BIN_ENDS: [usize; 9] = [64, 127, 255, 511, 1023, 1518, 2047, 4095, 8191];
 
@@ -41,7 +42,7 @@ impl Frames {
     /// The length of each on the cable: padded, and with its FCS.
     #[inline]
     fn cable_len(self) -> usize {
-        (self.len + FCS_LEN).max(MIN_FRAME_LEN)
+        (self.len + FCS_LEN).max(MIN_CABLE_LEN)
     }
 }
 

@@ -1,11 +1,10 @@
 //! Q counter sets and flow counters: ids, owners, wrap, and the totals that the kernel shows.
 
 use cxemu_counters::QCounter::{OutOfBuffer, RxWriteRequests};
+use cxemu_counters::SHARED_UID;
 use cxemu_counters::{Counters, FlowCounterError, NameError, SetError, SetRef, SetRole, Tally};
 use cxemu_ifc::{CounterSetId, FlowCounterId};
 use proptest::prelude::*;
-
-const SHARED: u16 = 0xffff;
 
 fn set_for(counters: &mut Counters, uid: u16, role: SetRole) -> SetRef {
     let id = counters.sets.allocate(uid).unwrap();
@@ -49,7 +48,7 @@ fn a_reused_id_starts_at_zero_and_gets_nothing_from_its_former_qps() {
 #[test]
 fn a_user_context_reaches_only_its_own_and_shared_sets() {
     let mut counters = Counters::default();
-    let [kernel, shared, own] = [0, SHARED, 7].map(|uid| counters.sets.allocate(uid).unwrap());
+    let [kernel, shared, own] = [0, SHARED_UID, 7].map(|uid| counters.sets.allocate(uid).unwrap());
     let reaches =
         |uid| [kernel, shared, own].map(|id| counters.sets.reference_for(id, uid).is_ok());
     assert_eq!(reaches(0), [true, true, true]);
@@ -65,7 +64,7 @@ fn the_port_total_is_default_plus_bound_plus_freed_sets() {
     let mut counters = Counters::default();
     let roles = [SetRole::Ethernet, SetRole::DropQueue, SetRole::Rdma];
     let [channels, drop_queue, default] = roles.map(|role| set_for(&mut counters, 0, role));
-    let [bound, private] = [SHARED, 7].map(|uid| set_for(&mut counters, uid, SetRole::Rdma));
+    let [bound, private] = [SHARED_UID, 7].map(|uid| set_for(&mut counters, uid, SetRole::Rdma));
     for (set, count) in [(channels, 1), (drop_queue, 2), (default, 4), (bound, 8), (private, 16)] {
         assert!((0..count).all(|_| counters.sets.add(set, OutOfBuffer)));
     }
@@ -94,7 +93,7 @@ fn a_plain_preset_goes_to_the_default_set_even_if_a_bound_one_has_a_lower_id() {
     let first = counters.sets.allocate(0).unwrap();
     set_for(&mut counters, 0, SetRole::Rdma);
     counters.sets.free(first, 0).unwrap();
-    set_for(&mut counters, SHARED, SetRole::Rdma);
+    set_for(&mut counters, SHARED_UID, SetRole::Rdma);
     counters.preset("RX_Write_Requests", 5).unwrap();
     counters.preset("q_counter.1.rx_write_requests", 30).unwrap();
     assert_eq!(counters.value("q_counter.2.rx_write_requests"), Ok(5));

@@ -3,13 +3,10 @@
 #![expect(clippy::indexing_slicing, reason = "the bits of a `u8` are as many as the priorities")]
 
 use az::SaturatingAs;
-use cxemu_counters::{Cast, Counter, Counters, Frames};
+use cxemu_counters::{Cast, Counter, Counters, FCS_LEN, Frames};
 
 use crate::headers::MIN_FRAME_LEN;
 use crate::{Mac, PRIORITIES, Packet, Pause, Quanta, Rate, Time};
-
-/// The bytes of the check sequence that ends a frame on the cable.
-pub(crate) const FCS_LEN: usize = 4;
 
 impl Packet<'_> {
     /// The packet as counters see it.

@@ -3,16 +3,13 @@
 #![expect(clippy::indexing_slicing, reason = "the array has a place for each variant")]
 
 use super::Trigger::{By, Never};
+use super::{PING, PING_ALL, PING_GROUP, UD_MULTICAST};
 use super::{Read, Section, Shown, Source, Trigger, ZERO, field};
 use crate::Counter::*;
 use crate::traffic::Class::*;
 use crate::{QCounter, Reply, SetRole};
 
-const PING: Trigger = By("`ping` the other card");
-const PING_GROUP: Trigger = By("`ping ff02::1%eth0`");
-const PING_ALL: Trigger = By("`ping -b 192.0.2.255`");
-const RDMA_TRAFFIC: Trigger = By("Any RC traffic");
-const UD_MULTICAST: Trigger = By("UD SEND to a multicast group");
+const RC_TRAFFIC: Trigger = By("Any RC traffic");
 const LOOPBACK: Trigger = By("RDMA between two QPs of one card");
 const NO_PCIE_LINK: Trigger =
     Never("There is no PCIe link: DMA is a copy that never waits or fails");
@@ -109,19 +106,19 @@ pub(super) const VPORT: Section = Section {
         "rx_vport_rdma_unicast_packets" = vport("received_ib_unicast.packets",
                 |c, _| c.vport.received[RdmaUnicast as usize].packets),
             "A unicast RoCE packet received",
-            RDMA_TRAFFIC, [K, I];
+            RC_TRAFFIC, [K, I];
         "rx_vport_rdma_unicast_bytes" = vport("received_ib_unicast.octets",
                 |c, _| c.vport.received[RdmaUnicast as usize].bytes),
             "Their bytes, without the FCS",
-            RDMA_TRAFFIC, [K, I];
+            RC_TRAFFIC, [K, I];
         "tx_vport_rdma_unicast_packets" = vport("transmitted_ib_unicast.packets",
                 |c, _| c.vport.sent[RdmaUnicast as usize].packets),
             "A unicast RoCE packet sent",
-            RDMA_TRAFFIC, [K, I];
+            RC_TRAFFIC, [K, I];
         "tx_vport_rdma_unicast_bytes" = vport("transmitted_ib_unicast.octets",
                 |c, _| c.vport.sent[RdmaUnicast as usize].bytes),
             "Their bytes, without the FCS",
-            RDMA_TRAFFIC, [K, I];
+            RC_TRAFFIC, [K, I];
         "rx_vport_rdma_multicast_packets" = vport("received_ib_multicast.packets",
                 |c, _| c.vport.received[RdmaMulticast as usize].packets),
             "A multicast RoCE packet received",

@@ -128,6 +128,13 @@ pub enum Trigger {
     Never(&'static str),
 }
 
+const PING: Trigger = Trigger::By("`ping` the other card");
+const PING_GROUP: Trigger = Trigger::By("`ping ff02::1%eth0`");
+const PING_ALL: Trigger = Trigger::By("`ping -b 192.0.2.255`");
+const UD_MULTICAST: Trigger = Trigger::By("UD SEND to a multicast group");
+const DAMAGE: Trigger = Trigger::By("`packet do=damage`");
+const NO_RETRAINING: Trigger = Trigger::Never("The link is up or down, and never retrains");
+
 /// What a counter's meaning rests on. `docs/counters.md` gives the source for each letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Evidence {
@@ -153,7 +160,6 @@ pub enum Evidence {
 #[derive(Debug)]
 pub struct Entry {
     pub name: String,
-    pub shown: Shown,
     pub row: &'static Row,
     pub(crate) index: usize,
     pub(crate) priority: usize,
@@ -197,7 +203,7 @@ fn locate(layout: &Description, path: &str) -> Option<Range<usize>> {
 
 static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     let mut entries = Vec::new();
-    for Section { shown, rows, .. } in SECTIONS {
+    for Section { rows, .. } in SECTIONS {
         for row in *rows {
             let bits = row.source.carrier().map_or(0..64, |(reply, field)| {
                 let bits = reply.layout().and_then(|layout| locate(layout, field));
@@ -206,7 +212,7 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
             for priority in 0..if row.name.contains("prioN") { PRIORITIES } else { 1 } {
                 let name = row.name.replace("prioN", &format!("prio{priority}"));
                 let (index, bits) = (entries.len(), bits.clone());
-                entries.push(Entry { name, shown: *shown, row, index, priority, bits });
+                entries.push(Entry { name, row, index, priority, bits });
             }
         }
     }

@@ -6,19 +6,16 @@
 )]
 
 use super::Trigger::{By, Never};
+use super::{DAMAGE, NO_RETRAINING, PING, PING_ALL, PING_GROUP};
 use super::{Read, Section, Shown, Source, Trigger, ZERO, port_field, sum};
 use crate::Counter::*;
-use crate::traffic::MIN_FRAME_LEN;
+use crate::traffic::MIN_CABLE_LEN;
 use crate::{Cast, Counters, Tally};
 use az::WrappingAs;
 use cxemu_ifc::PortCounterGroup as Group;
 
-const PING: Trigger = By("`ping` the other card");
-const PING_GROUP: Trigger = By("`ping ff02::1%eth0`");
-const PING_ALL: Trigger = By("`ping -b 192.0.2.255`");
 const PING_SIZE: Trigger = By("`ping -s` with a size 46 bytes less");
 const ON_PRIORITY: Trigger = By("Send to the other card with this VLAN priority");
-const DAMAGE: Trigger = By("`packet do=damage`");
 const PAUSE: Trigger =
     By("Overfill a link that has PFC, or give `Function::receive` a pause frame");
 const NO_BUFFER: Trigger =
@@ -59,7 +56,7 @@ fn control_frames(counters: &Counters) -> u64 {
 /// MAC control frames have no priority, but count in the port's totals.
 fn received(counters: &Counters) -> Tally {
     let mut tally = Tally::sum(counters.port.received.as_flattened());
-    tally.add(control_frames(counters), control_frames(counters) * MIN_FRAME_LEN as u64);
+    tally.add(control_frames(counters), control_frames(counters) * MIN_CABLE_LEN as u64);
     tally
 }
 
@@ -206,7 +203,7 @@ pub(super) const PHYSICAL: Section = Section {
         "total_success_recovery_phy" = port_field(Group::PHYSICAL_RECOVERY,
                 "total_successful_recovery_events", ZERO),
             "A link recovery that succeeded; Linux 6.12 does not list it",
-            Never("The link is up or down, and never retrains"), [K];
+            NO_RETRAINING, [K];
         "rx_corrected_bits_phy" = statistic("phy_corrected_bits", ZERO),
             "A bit that FEC repaired: the sum of the lanes",
             NO_BIT_ERRORS, [K, E];

@@ -1,7 +1,8 @@
 //! The counters of the RDMA device.
 
 use super::Trigger::{By, Never};
-use super::{Section, Shown, Source, Trigger, ZERO, field, port_field, sum};
+use super::{DAMAGE, NO_RETRAINING, UD_MULTICAST};
+use super::{Read, Section, Shown, Source, Trigger, ZERO, field, port_field, sum};
 use crate::Counter::*;
 use crate::QCounter::{self, *};
 use crate::{Reply, SetRole};
@@ -12,8 +13,6 @@ const NO_RECEIVE: Trigger = By("SEND to a QP with no receive posted");
 const LOST_PACKET: Trigger = By("Drop a middle packet of a WRITE");
 const ECN_MARK: Trigger = By("Mark RC packets with `do=ecn`");
 const RDMA_TRAFFIC: Trigger = By("Any RDMA traffic");
-const UD_MULTICAST: Trigger = By("UD SEND to a multicast group");
-const DAMAGE: Trigger = By("`packet do=damage`");
 const INFINIBAND_ONLY: Trigger = Never("An Ethernet link has no such condition");
 const NO_SLOW_RESTART: Trigger = Never("Real cards left it at 0 in every trial");
 
@@ -21,7 +20,7 @@ const fn q(counter: QCounter, field: &'static str) -> Source {
     Source::Set { counter, field, role: SetRole::Rdma }
 }
 
-const fn pma(name: &'static str, read: super::Read) -> Source {
+const fn pma(name: &'static str, read: Read) -> Source {
     port_field(Group::INFINIBAND_PORT, name, read)
 }
 
@@ -216,7 +215,7 @@ pub(super) const PORT: Section = Section {
             DAMAGE, [V, Inferred];
         "link_error_recovery" = pma("link_error_recovery_counter", ZERO),
             "A link recovery that succeeded",
-            Never("The link is up or down, and never retrains"), [V];
+            NO_RETRAINING, [V];
         "link_downed" = pma("link_downed_counter", |c, _| c.events(LinkDownEventsPhy)),
             "The link going down",
             By("`cxemu ctl link down`"), [V, Inferred];

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use cxemu_counters::FCS_LEN;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::settings::{Pfc, Throttle};
 use super::{Forwarding, PortId, PortStatistics};
-use crate::port::FCS_LEN;
 use crate::{Mac, OwnedPacket, PRIORITIES, Packet, Pause, Quanta, Time};
 
 /// The preamble and the gap between frames, which take time on a link but no room in a queue.
