@@ -11,6 +11,12 @@ pub(crate) const MACS_LEN: usize = 12;
 pub(crate) const ETHERNET_LEN: usize = 14;
 /// The bytes of the shortest frame, without its FCS.
 pub(crate) const MIN_FRAME_LEN: usize = 60;
+/// The bytes of an IPv4 header without options.
+pub(crate) const IPV4_LEN: usize = 20;
+/// The bytes of an IPv6 header without extensions.
+pub(crate) const IPV6_LEN: usize = 40;
+pub(crate) const TCP_FLAGS_AT: usize = 13;
+const TAG_LEN: usize = 4;
 
 pub(crate) mod ether_type {
     pub const IPV4: u16 = 0x0800;
@@ -25,6 +31,16 @@ pub(crate) mod ether_type {
 pub enum L3 {
     Ipv4,
     Ipv6,
+}
+
+impl L3 {
+    /// The bytes of its header, without options or extensions.
+    pub(crate) fn header_len(self) -> usize {
+        match self {
+            Self::Ipv4 => IPV4_LEN,
+            Self::Ipv6 => IPV6_LEN,
+        }
+    }
 }
 
 /// A transport protocol that the card understands.
@@ -56,7 +72,7 @@ impl Headers {
     pub fn locate(frame: &[u8]) -> Option<Self> {
         let is_tag =
             |at| matches!(be16(frame, at), Some(ether_type::VLAN | ether_type::SERVICE_VLAN));
-        let type_at = (MACS_LEN..).step_by(4).take(3).find(|&at| !is_tag(at))?;
+        let type_at = (MACS_LEN..).step_by(TAG_LEN).take(3).find(|&at| !is_tag(at))?;
         let ip = type_at + 2;
         let (packet, _) = LaxIpSlice::from_slice(frame.get(ip..)?).ok()?;
         let l3 = match (be16(frame, type_at)?, &packet) {
@@ -86,6 +102,11 @@ impl Headers {
         })
     }
 
+    /// Whether the IP header has neither options nor extensions.
+    pub fn has_plain_ip(&self) -> bool {
+        self.transport - self.ip == self.l3.header_len()
+    }
+
     /// The source address followed by the destination address.
     pub fn addresses(&self) -> Range<usize> {
         match self.l3 {
@@ -103,6 +124,11 @@ impl Headers {
 /// The customer VLAN tag that follows the addresses, if there is one.
 pub(crate) fn vlan_tci(frame: &[u8]) -> Option<u16> {
     be16(frame, ETHERNET_LEN).filter(|_| be16(frame, MACS_LEN) == Some(ether_type::VLAN))
+}
+
+/// The bytes of the Ethernet header, with the tag that [`vlan_tci`] finds.
+pub(crate) fn ethernet_len(frame: &[u8]) -> usize {
+    ETHERNET_LEN + vlan_tci(frame).map_or(0, |_| TAG_LEN)
 }
 
 #[inline]

@@ -16,6 +16,7 @@
     )
 )]
 
+mod checksum;
 mod headers;
 pub mod offload;
 mod owned;

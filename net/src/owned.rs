@@ -2,7 +2,9 @@
 
 use cxemu_pcie::DmaError;
 
-use crate::{Packet, Particulars, Payload, RoceHeader, Train, ecn, offload};
+use crate::checksum::fill_l3_checksum;
+use crate::headers::{Headers, L3, byte, put};
+use crate::{Packet, Particulars, Payload, RoceHeader, Train, ecn};
 
 /// A [`Packet`] that was copied to be kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,7 +54,7 @@ impl OwnedPacket {
     /// Sets the congestion mark of an ECN-capable packet, and says whether it was one.
     pub fn mark_congestion(&mut self) -> bool {
         let Some((header, _)) = &mut self.train else {
-            return offload::mark_congestion(&mut self.bytes);
+            return mark_frame(&mut self.bytes);
         };
         let capable = header.route.traffic_class & ecn::MARKED != 0;
         if capable {
@@ -60,4 +62,17 @@ impl OwnedPacket {
         }
         capable
     }
+}
+
+/// Sets the congestion mark of an ECN-capable IP packet, and says whether it was one.
+fn mark_frame(frame: &mut [u8]) -> bool {
+    let Some(headers) = Headers::locate(frame) else { return false };
+    let bits = if headers.l3 == L3::Ipv4 { ecn::MARKED } else { ecn::MARKED << 4 };
+    let class = byte(frame, headers.ip + 1);
+    let capable = class & bits != 0;
+    if capable {
+        put(frame, headers.ip + 1, &[class | bits]);
+        fill_l3_checksum(frame, &headers);
+    }
+    capable
 }

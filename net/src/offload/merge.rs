@@ -3,17 +3,14 @@
 use az::WrappingAs;
 use etherparse::TcpHeaderSlice;
 
-use super::{
-    IPV4_CHECKSUM_AT, IPV6_HEADER_LEN, Inspection, TCP_FLAGS_AT, checksum, joined, l4_checksum_at,
-    pseudo_sum,
-};
-use crate::headers::{Headers, L3, L4, byte, put};
+use super::Inspection;
+use crate::checksum::{IPV4_CHECKSUM_AT, checksum, joined, l4_checksum_at, pseudo_sum};
+use crate::headers::{Headers, IPV6_LEN, L3, L4, TCP_FLAGS_AT, byte, put};
 
-const IPV4_HEADER_LEN: usize = 20;
 const TCP_PSH: u8 = 0x08;
 const TCP_ACK: u8 = 0x10;
 /// Two VLAN tags, IPv6, and TCP with the most options.
-const LONGEST_HEADERS: usize = 22 + IPV6_HEADER_LEN + 60;
+const LONGEST_HEADERS: usize = 22 + IPV6_LEN + 60;
 
 /// Consecutive data of one TCP connection, from one segment or several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,13 +40,13 @@ impl Run {
         let sound = inspection.l4 == Some(L4::Tcp) && inspection.l3_ok && inspection.l4_ok;
         let headers = Headers::locate(frame).filter(|_| sound)?;
         let Headers { ip, transport, data, end, .. } = headers;
-        let (ip_len, hop_limit_at, varying) = match headers.l3 {
-            L3::Ipv4 => (IPV4_HEADER_LEN, 8, [2..6, IPV4_CHECKSUM_AT..IPV4_CHECKSUM_AT + 2]),
-            L3::Ipv6 => (IPV6_HEADER_LEN, 7, [4..6, 0..0]),
+        let (hop_limit_at, varying) = match headers.l3 {
+            L3::Ipv4 => (8, [2..6, IPV4_CHECKSUM_AT..IPV4_CHECKSUM_AT + 2]),
+            L3::Ipv6 => (7, [4..6, 0..0]),
         };
         let tcp = TcpHeaderSlice::from_slice(frame.get(transport..data)?).ok()?;
         let flags = byte(frame, transport + TCP_FLAGS_AT);
-        if transport - ip != ip_len || flags & !TCP_PSH != TCP_ACK || data == end {
+        if !headers.has_plain_ip() || flags & !TCP_PSH != TCP_ACK || data == end {
             return None;
         }
         let mut common = [0; LONGEST_HEADERS];

@@ -3,9 +3,10 @@
 use az::{SaturatingAs, WrappingAs};
 use etherparse::IpNumber;
 
-use super::{IPV6_HEADER_LEN, fill_l3_checksum, fill_l4_checksum, l4_checksum_at};
+use crate::checksum::{fill_l3_checksum, fill_l4_checksum, l4_checksum_at};
 use crate::headers::{
-    Headers, L3, L4, MACS_LEN, MIN_FRAME_LEN, be16, byte, ether_type, put, set_be16, vlan_tci,
+    Headers, IPV6_LEN, L3, L4, MACS_LEN, MIN_FRAME_LEN, be16, byte, ether_type, ethernet_len,
+    set_be16, vlan_tci,
 };
 
 const VXLAN_PORT: u16 = 4789;
@@ -160,21 +161,17 @@ fn tunnelled(frame: &[u8], outer: &Headers) -> Option<usize> {
 
 /// The driver's outer headers are the same for every frame, so their lengths mean nothing.
 fn set_outer_lengths(frame: &mut [u8]) {
-    let type_at = MACS_LEN + vlan_tci(frame).map_or(0, |_| 4);
-    let (ip, len) = (type_at + 2, frame.len());
+    let (ip, len) = (ethernet_len(frame), frame.len());
     let after = |start: usize| len.saturating_sub(start).saturating_as::<u16>();
-    match be16(frame, type_at) {
+    match be16(frame, ip - 2) {
         Some(ether_type::IPV4) => set_be16(frame, ip + 2, after(ip)),
-        Some(ether_type::IPV6) => set_be16(frame, ip + 4, after(ip + IPV6_HEADER_LEN)),
+        Some(ether_type::IPV6) => set_be16(frame, ip + 4, after(ip + IPV6_LEN)),
         _ => return,
     }
     let Some(headers) = Headers::locate(frame) else { return };
     fill_l3_checksum(frame, &headers);
     if headers.l4 == Some(L4::Udp) {
-        put(
-            frame,
-            headers.transport + 4,
-            &[after(headers.transport).to_be_bytes(), [0; 2]].concat(),
-        );
+        set_be16(frame, headers.transport + 4, after(headers.transport));
+        set_be16(frame, l4_checksum_at(&headers, L4::Udp), 0);
     }
 }

@@ -5,11 +5,14 @@ use std::net::Ipv4Addr;
 use cxemu_ifc::{MemoryKey, Qpn, Srqn};
 use etherparse::{Ipv4HeaderSlice, Ipv6HeaderSlice, UdpHeader};
 
-use super::{BTH_LEN, icrc, ip_len, opcode};
-use crate::headers::{ETHERNET_LEN, Headers, L3, L4, MIN_FRAME_LEN, be16, byte, part, vlan_tci};
+use super::{BTH_LEN, icrc, opcode};
+use crate::checksum::checksum;
+use crate::headers::{
+    ETHERNET_LEN, Headers, L3, L4, MIN_FRAME_LEN, be16, byte, ethernet_len, part, vlan_tci,
+};
 use crate::{
     Acknowledgement, Atomic, Operation, Packet, Payload, Position, Psn, ROCE_PORT, Remote,
-    RoceHeader, Route, Trailer, Train, Transport, offload,
+    RoceHeader, Route, Trailer, Train, Transport,
 };
 
 /// Why a frame for the RoCE port is dropped.
@@ -54,11 +57,10 @@ pub fn pad(frame: &mut Vec<u8>) {
 /// Like [`decode`], but a wrong ICRC gives a `corrupt` packet with the frame's route and length,
 /// for the addressed card to count.
 pub fn receive(frame: &[u8]) -> Result<Packet<'_>, Invalid> {
-    let tag = vlan_tci(frame);
     let is_roce = |headers: &Headers| {
         headers.l4 == Some(L4::Udp)
-            && headers.ip == ETHERNET_LEN + tag.map_or(0, |_| 4)
-            && headers.transport == headers.ip + ip_len(headers.l3)
+            && headers.ip == ethernet_len(frame)
+            && headers.has_plain_ip()
             && be16(frame, headers.transport + 2) == Some(ROCE_PORT)
     };
     // A runt is the MAC's to drop.
@@ -70,7 +72,7 @@ pub fn receive(frame: &[u8]) -> Result<Packet<'_>, Invalid> {
     let udp_len = headers.end - headers.transport;
     let (covered, sent_icrc) =
         part(frame, headers.ip..headers.end).split_last_chunk().ok_or(Invalid::Length)?;
-    let transport = covered.get(ip_len(headers.l3) + UdpHeader::LEN..).unwrap_or_default();
+    let transport = part(covered, headers.l3.header_len() + UdpHeader::LEN..);
     if headers.truncated
         || be16(frame, headers.transport + 4).map(usize::from) != Some(udp_len)
         || !udp_len.is_multiple_of(4)
@@ -105,7 +107,7 @@ fn corrupt(route: Route, after_bth: &[u8]) -> Train<'_> {
 fn route(frame: &[u8], headers: &Headers) -> Option<Route> {
     let ip = part(frame, headers.ip..headers.transport);
     let (source, destination, traffic_class, hop_limit, flow_label) = match headers.l3 {
-        L3::Ipv4 if offload::checksum(ip) != u16::MAX => return None,
+        L3::Ipv4 if checksum(ip) != u16::MAX => return None,
         L3::Ipv4 => {
             let v4 = Ipv4HeaderSlice::from_slice(ip).ok()?;
             let gid = |address| Ipv4Addr::from_octets(address).to_ipv6_mapped();

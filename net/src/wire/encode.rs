@@ -4,11 +4,12 @@ use az::SaturatingAs;
 use cxemu_pcie::DmaError;
 use etherparse::{IpNumber, UdpHeader};
 
-use super::{IPV4_LEN, IPV6_LEN, icrc, ip_len};
-use crate::headers::{L3, MIN_FRAME_LEN, ether_type, part, put, set_be16};
+use super::icrc;
+use crate::checksum::{IPV4_CHECKSUM_AT, checksum};
+use crate::headers::{IPV4_LEN, IPV6_LEN, L3, MIN_FRAME_LEN, ether_type, part, put, set_be16};
 use crate::{
     Acknowledgement, Atomic, Operation, Packet, Position, ROCE_PORT, Remote, RoceHeader, Trailer,
-    Train, Transport, offload,
+    Train, Transport,
 };
 
 /// Turns one sender's packets into frames.
@@ -52,7 +53,7 @@ impl Encoder {
         let ip = self.frame.len();
         let ip_header = header.ip_header(payload.len(), self.identification);
         self.identification = self.identification.wrapping_add(1);
-        self.frame.extend(part(&ip_header, IPV6_LEN - ip_len(l3)..));
+        self.frame.extend(part(&ip_header, IPV6_LEN - l3.header_len()..));
         let udp_len = UdpHeader::LEN + header.transport_len(payload.len());
         self.halves([route.source_port, ROCE_PORT, udp_len.saturating_as::<u16>(), 0]);
 
@@ -168,7 +169,7 @@ impl RoceHeader {
             put(ip, 8, &[route.hop_limit, IpNumber::UDP.0]);
             put(ip, 12, &source[12..]);
             put(ip, 16, &destination[12..]);
-            set_be16(ip, 10, !offload::checksum(ip));
+            set_be16(ip, IPV4_CHECKSUM_AT, !checksum(ip));
         } else {
             let first =
                 6 << 28 | u32::from(route.traffic_class) << 20 | route.flow_label & 0xf_ffff;

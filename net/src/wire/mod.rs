@@ -11,24 +11,15 @@ pub use opcode::{OPERATION_NAMES, operation_name};
 use etherparse::UdpHeader;
 
 use crate::Acknowledgement;
-use crate::headers::L3;
+use crate::headers::{IPV6_LEN, L3};
 
-const IPV4_LEN: usize = 20;
-const IPV6_LEN: usize = 40;
 const BTH_LEN: usize = 12;
 const ICRC_LEN: usize = 4;
-
-fn ip_len(l3: L3) -> usize {
-    match l3 {
-        L3::Ipv4 => IPV4_LEN,
-        L3::Ipv6 => IPV6_LEN,
-    }
-}
 
 /// The invariant CRC of the bytes from the IP header to the padding, which include a whole BTH.
 #[expect(clippy::indexing_slicing, reason = "the offsets are constants within the headers")]
 fn icrc(l3: L3, packet: &[u8]) -> [u8; ICRC_LEN] {
-    let udp = ip_len(l3);
+    let udp = l3.header_len();
     let (headers, rest) = packet.split_at(udp + UdpHeader::LEN + BTH_LEN);
     let mut masked = [0; IPV6_LEN + UdpHeader::LEN + BTH_LEN];
     let masked = &mut masked[..headers.len()];
