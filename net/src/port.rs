@@ -66,13 +66,6 @@ pub struct Port {
     holds: [Hold; PRIORITIES],
     /// A bit for each entry of `holds` whose end has not been counted.
     held: u8,
-    missed_while_down: u64,
-}
-
-impl Default for Port {
-    fn default() -> Self {
-        Self::new(100_000)
-    }
 }
 
 impl Port {
@@ -85,7 +78,6 @@ impl Port {
             mtu: 1522,
             holds: Default::default(),
             held: 0,
-            missed_while_down: 0,
         }
     }
 
@@ -115,11 +107,6 @@ impl Port {
         self.mtu
     }
 
-    /// The frames that were sent to this port while its link was down. No card's counter sees them.
-    pub fn missed_while_down(&self) -> u64 {
-        self.missed_while_down
-    }
-
     #[inline]
     fn fits(&self, frames: &Frames) -> bool {
         frames.len + FCS_LEN <= usize::from(self.mtu)
@@ -146,7 +133,6 @@ impl Port {
     pub fn receive(&mut self, now: Time, packet: &Packet, counters: &mut Counters) -> bool {
         let frames = packet.frames();
         if !self.up {
-            self.missed_while_down += u64::from(frames.count);
             return false;
         }
         self.count_paused_time(now, counters);
@@ -171,9 +157,8 @@ impl Port {
 
     /// Counts a frame from the cable whose FCS is wrong.
     pub fn receive_damaged(&mut self, counters: &mut Counters) {
-        match self.up {
-            true => counters.add(Counter::RxCrcErrorsPhy, 1),
-            false => self.missed_while_down += 1,
+        if self.up {
+            counters.add(Counter::RxCrcErrorsPhy, 1);
         }
     }
 

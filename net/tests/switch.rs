@@ -15,10 +15,6 @@ const DATA: [u8; 1168] = [0; _];
 /// What such a frame takes in a queue.
 const QUEUED: u64 = 1230;
 
-fn micros(count: u64) -> Time {
-    Time(count * 1000)
-}
-
 struct Network {
     switch: Switch,
     ports: Vec<Port>,

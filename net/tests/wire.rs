@@ -7,7 +7,7 @@ use std::net::Ipv6Addr;
 
 use common::*;
 use cxemu_ifc::{MemoryKey, Qpn, Srqn};
-use cxemu_net::wire::{Encoder, Invalid, OPERATION_NAMES, decode, operation_name};
+use cxemu_net::wire::{Encoder, Invalid, OPERATION_NAMES, decode};
 use cxemu_net::*;
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use proptest::prelude::*;
@@ -191,7 +191,7 @@ fn extended_headers_have_the_specified_layout() {
 }
 
 #[test]
-fn exactly_the_implemented_opcodes_have_names() {
+fn exactly_the_implemented_opcodes_are_decoded_and_have_names() {
     let sent: BTreeSet<u8> = every_operation()
         .into_iter()
         .map(|(transport, operation, _)| {
@@ -200,13 +200,17 @@ fn exactly_the_implemented_opcodes_have_names() {
         .collect();
     // 23 each for RC and XRC, 24 for DC, 12 for UC, 2 for UD, and the CNP.
     assert_eq!(sent.len(), 85);
-    assert_eq!(sent, (0..=255).filter(|&opcode| operation_name(opcode).is_some()).collect());
-    for &(name, opcode) in OPERATION_NAMES {
-        // DC has every operation.
-        let opcode = if name == "CNP" { opcode } else { Transport::Dc as u8 | opcode };
-        assert_eq!(operation_name(opcode), Some(name));
-    }
-    assert_eq!(operation_name(0x27), Some("RDMA_WRITE_MIDDLE"));
+    let is_known = |&opcode: &u8| {
+        let mut frame = real("ack");
+        frame[BTH] = opcode;
+        reseal(&mut frame);
+        decode(&frame).err() != Some(Invalid::Opcode(opcode))
+    };
+    assert_eq!(sent, (0..=255).filter(is_known).collect());
+    // But for the CNP's, the top three bits of an opcode give only its transport.
+    let operations = sent.iter().map(|&opcode| if opcode == 0x81 { opcode } else { opcode & 0x1f });
+    let named: BTreeSet<u8> = OPERATION_NAMES.iter().map(|&(_, code)| code).collect();
+    assert_eq!(named, operations.collect());
 }
 
 #[test]

@@ -14,7 +14,8 @@ use crate::Source;
 /// The 32-bit words in a [`Key`].
 pub(crate) const WORDS: usize = size_of::<Key>() / 4;
 
-/// The first two sections of the match parameters, and the metadata. A field that a packet lacks is zero.
+/// The first two sections of the match parameters, and the metadata. A field that a packet lacks
+/// is zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoBytes, Immutable)]
 #[repr(C, align(4))]
 pub(crate) struct Key {

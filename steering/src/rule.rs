@@ -23,7 +23,8 @@ pub struct Rule {
     pub actions: FlowActions,
     /// What the receive CQE reports. Zero keeps the tag of an earlier table.
     pub flow_tag: u32,
-    /// Destinations, counters, and rewrites in their order. The caller checks that TIRs and vports exist.
+    /// Destinations, counters, and rewrites in their order. The caller checks that TIRs and vports
+    /// exist.
     pub targets: SmallVec<[Target; 2]>,
 }
 

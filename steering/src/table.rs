@@ -31,12 +31,6 @@ impl Miss {
     }
 }
 
-impl From<Option<FlowTableId>> for Miss {
-    fn from(table: Option<FlowTableId>) -> Self {
-        table.map_or(Self::Default, Self::Table)
-    }
-}
-
 /// A flow table. A group's id is its first index, which no other group of the table has.
 #[derive(Debug)]
 pub struct Table {

@@ -142,7 +142,8 @@ impl Steering {
         if self.references.contains(Target::Rewrite(id)) {
             return Err(Error::RewriteInUse);
         }
-        self.rewrites.try_remove(id.0 as usize).map(drop).ok_or(Error::NoRewrite)
+        self.rewrites.remove(id.0 as usize);
+        Ok(())
     }
 
     /// Makes an empty group. Bit n of `sections` enables the nth 64 bytes of `mask`.
@@ -233,7 +234,7 @@ impl Steering {
 
     /// The table at which a vport's ACL of type `kind` starts.
     #[inline]
-    pub fn acl_root(&self, kind: FlowTableType, vport: VportNumber) -> Option<FlowTableId> {
+    pub(crate) fn acl_root(&self, kind: FlowTableType, vport: VportNumber) -> Option<FlowTableId> {
         self.acl_roots.get(&(kind, vport)).copied()
     }
 

@@ -66,7 +66,7 @@ impl Steering {
         &self,
         kind: FlowTableType,
         packet: &Packet,
-        source: impl Into<Source>,
+        source: Source,
         counters: &mut Counters,
     ) -> Verdict {
         self.steer_and_rewrite(kind, packet, source, counters, &mut Vec::new())
@@ -78,12 +78,12 @@ impl Steering {
         &self,
         kind: FlowTableType,
         packet: &Packet,
-        source: impl Into<Source>,
+        mut source: Source,
         counters: &mut Counters,
         rewritten: &mut Vec<u8>,
     ) -> Verdict {
         match self.root(kind) {
-            Some(root) => self.walk(root, packet, &mut source.into(), counters, rewritten),
+            Some(root) => self.walk(root, packet, &mut source, counters, rewritten),
             None => Verdict::Miss,
         }
     }

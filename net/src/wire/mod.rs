@@ -6,7 +6,7 @@ mod opcode;
 
 pub use decode::{Invalid, decode, pad, receive};
 pub use encode::Encoder;
-pub use opcode::{OPERATION_NAMES, operation_name};
+pub use opcode::OPERATION_NAMES;
 
 use etherparse::UdpHeader;
 

@@ -49,9 +49,3 @@ pub(super) fn split(opcode: u8) -> Option<(Transport, u8)> {
     };
     Some((transport, operation))
 }
-
-/// The name of an opcode's operation, which is the same on every transport.
-pub fn operation_name(opcode: u8) -> Option<&'static str> {
-    let (_, operation) = split(opcode)?;
-    OPERATION_NAMES.iter().find(|(_, code)| *code == operation).map(|(name, _)| *name)
-}

@@ -11,6 +11,10 @@ pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
+pub fn micros(count: u64) -> Time {
+    Time(count * 1000)
+}
+
 pub fn mac(station: usize) -> Mac {
     Mac::from_halves(0x0200, station as u32)
 }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use cxemu_counters::Counters;
 use cxemu_ifc::*;
 use cxemu_net::*;
-use cxemu_steering::{Result, Rule, Steering, TableRef, Target, Verdict, limits};
+use cxemu_steering::{Miss, Result, Rule, Source, Steering, TableRef, Target, Verdict, limits};
 
 pub const ANY: FteMatchParam = FteMatchParam([0; _]);
 pub const ALL_QPS: u32 = 0xff_ffff;
@@ -25,7 +25,7 @@ impl Card {
     }
 
     pub fn table(&mut self, kind: FlowTableType, level: u8, miss: Option<TableRef>) -> TableRef {
-        let miss = miss.map(|table| table.id).into();
+        let miss = miss.map_or(Miss::Default, |table| Miss::Table(table.id));
         self.steering.create_table(kind, level, limits::LOG_TABLE_SIZE, miss).unwrap()
     }
 
@@ -74,7 +74,7 @@ impl Card {
     }
 
     pub fn steer(&mut self, kind: FlowTableType, packet: &Packet) -> Verdict {
-        self.steering.steer(kind, packet, Qpn(0), &mut self.counters)
+        self.steering.steer(kind, packet, Source::default(), &mut self.counters)
     }
 
     /// The tables of `rdma statistic`'s six receive counters: per QP first, then per port.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cxemu_ifc::*;
-use cxemu_steering::{Rule, TableRef, Target, Verdict};
+use cxemu_steering::{Miss, Rule, TableRef, Target, Verdict};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -184,8 +184,8 @@ fn compare(masks: [[Fields; GROUPS]; TABLES], steps: Vec<Step>) {
                 assert_eq!(deleted.is_ok(), model.entries.remove(&(table, index)).is_some());
             }
             Step::Miss(table, miss) => {
-                let set =
-                    card.steering.set_miss(tables[table], miss.map(|miss| tables[miss].id).into());
+                let next = miss.map_or(Miss::Default, |miss| Miss::Table(tables[miss].id));
+                let set = card.steering.set_miss(tables[table], next);
                 assert_eq!(set.is_ok(), rises(table, miss));
                 if set.is_ok() {
                     model.misses[table] = miss;
