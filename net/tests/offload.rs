@@ -285,6 +285,22 @@ fn a_segment_must_fit_an_ip_packet() {
     assert_eq!(apply(transmit, frame), Err(Malformed::SegmentTooLong));
 }
 
+#[test]
+fn segments_repeat_at_most_16_mib_of_headers() {
+    // Ethernet, IPv6, destination options and UDP are 14 + 40 + 2,048 + 8 = 2,110 bytes, which
+    // 16 MiB holds 7,951 times.
+    let mut headers = Shape { ipv6: true, udp: true, ..Shape::default() }.build(&[]);
+    headers.splice(54..54, [&[17, 255][..], &[0; 2046]].concat());
+    headers[18..21].copy_from_slice(&[0x08, 0x08, 60]);
+    let segments = |len| {
+        let (mut frame, mut count) = ([headers.clone(), vec![0; len]].concat(), 0);
+        let transmit = Transmit { mss: NonZeroU16::new(1), ..CHECKSUMS };
+        (transmit.apply(&mut frame, |_| count += 1), count)
+    };
+    assert_eq!(segments(7951), (Ok(()), 7951));
+    assert_eq!(segments(7952), (Err(Malformed::TooManySegments), 0));
+}
+
 /// The example of RFC 1071, section 3.
 #[test]
 fn the_sum_is_that_of_the_rfc() {

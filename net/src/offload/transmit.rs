@@ -10,6 +10,9 @@ use crate::headers::{
 
 const TCP_FIN_AND_PSH: u8 = 0x09;
 const TCP_CWR: u8 = 0x80;
+/// The most bytes that the headers of one frame's segments may add up to. Linux asks for at most
+/// 65,535 segments, and this gives each 256.
+const MAX_REPEATED_BYTES: usize = 16 << 20;
 
 /// A frame to which the requested offloads cannot be applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,6 +23,8 @@ pub enum Malformed {
     NotSegmentable,
     #[error("a segment would be longer than an IP packet can be")]
     SegmentTooLong,
+    #[error("the segments are too many for headers of this length")]
+    TooManySegments,
 }
 
 /// The offloads that a send WQE asks for.
@@ -74,6 +79,9 @@ fn segment(
     let Headers { ip, transport, data, .. } = headers;
     let total = frame.len() - data;
     let step = usize::from(mss.get());
+    if total.div_ceil(step).saturating_mul(data) > MAX_REPEATED_BYTES {
+        return Err(Malformed::TooManySegments);
+    }
     let length = |len: usize| u16::try_from(len).map_err(|_| Malformed::SegmentTooLong);
     let mut tcp_flags =
         (headers.l4 == Some(L4::Tcp)).then(|| byte(frame, transport + TCP_FLAGS_AT));
