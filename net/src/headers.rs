@@ -54,6 +54,8 @@ pub enum L4 {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Headers {
     pub l3: L3,
+    /// What follows the IP header and its extensions. None for a fragment.
+    pub protocol: Option<IpNumber>,
     /// None for other protocols, for fragments and for a header that is cut short.
     pub l4: Option<L4>,
     pub ip: usize,
@@ -82,18 +84,19 @@ impl Headers {
         };
         let payload = packet.payload();
         let bytes = payload.payload;
-        let l4 = match payload.ip_number {
-            _ if payload.fragmented => None,
-            IpNumber::TCP => {
+        let protocol = (!payload.fragmented).then_some(payload.ip_number);
+        let l4 = match protocol {
+            Some(IpNumber::TCP) => {
                 TcpHeaderSlice::from_slice(bytes).ok().map(|tcp| (L4::Tcp, tcp.slice().len()))
             }
-            IpNumber::UDP if bytes.len() >= UdpHeader::LEN => Some((L4::Udp, UdpHeader::LEN)),
+            Some(IpNumber::UDP) if bytes.len() >= UdpHeader::LEN => Some((L4::Udp, UdpHeader::LEN)),
             _ => None,
         };
         let transport = bytes.as_ptr().addr() - frame.as_ptr().addr();
         Some(Self {
             l3,
-            l4: l4.map(|(protocol, _)| protocol),
+            protocol,
+            l4: l4.map(|(l4, _)| l4),
             ip,
             transport,
             data: transport + l4.map_or(0, |(_, len)| len),

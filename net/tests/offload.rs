@@ -374,6 +374,29 @@ fn a_vxlan_tunnel_gets_its_lengths_and_gives_the_frame_back() {
 }
 
 #[test]
+fn gre_is_unwrapped_behind_extension_headers_but_not_from_a_fragment() {
+    let inner = Shape::default().build(&[7; 100]);
+    // RFC 2784: no checksum, and an Ethernet frame inside.
+    let gre = [&[0, 0, 0x65, 0x58][..], &inner].concat();
+    let unwrapped = |next_header, extension: [u8; 8]| {
+        let payload_length = (extension.len() + gre.len()) as u16;
+        let ip = Ipv6Header { next_header, payload_length, ..Default::default() }.to_bytes();
+        let mut frame = [&[2; 12][..], &[0x86, 0xdd], &ip, &extension, &gre].concat();
+        Tunnel::Unwrap(Vec::new()).apply(&mut frame);
+        frame
+    };
+    // RFC 2473's limit on nested tunnels.
+    assert_eq!(unwrapped(IpNumber::IPV6_DESTINATION_OPTIONS, [47, 0, 4, 1, 4, 1, 1, 0]), inner);
+
+    let mut ip = Ipv4Header::new(gre.len() as u16, 64, IpNumber::GRE, [1; 4], [2; 4]).unwrap();
+    ip.more_fragments = true;
+    let fragment = [&[2; 12][..], &[0x08, 0x00], &ip.to_bytes(), &gre].concat();
+    let mut frame = fragment.clone();
+    Tunnel::Unwrap(Vec::new()).apply(&mut frame);
+    assert_eq!(frame, fragment);
+}
+
+#[test]
 fn a_frame_that_is_cut_anywhere_keeps_its_length_through_every_change() {
     let fields = (0..0x100).filter_map(HeaderField::numbered);
     let changes =

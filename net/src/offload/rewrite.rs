@@ -147,13 +147,12 @@ impl Tunnel {
 
 /// Where the contents of a tunnel start.
 fn tunnelled(frame: &[u8], outer: &Headers) -> Option<usize> {
-    let protocol = byte(frame, outer.ip + if outer.l3 == L3::Ipv4 { 9 } else { 6 });
     let first = usize::from(byte(frame, outer.data));
     let len = match (outer.l4, be16(frame, outer.transport + 2)?) {
         (Some(L4::Udp), VXLAN_PORT) => 8,
         (Some(L4::Udp), GENEVE_PORT) => 8 + 4 * (first & 0x3f),
         // A word for each of the checksum, the key and the sequence number that is there.
-        _ if protocol == IpNumber::GRE.0 => 4 + 4 * (first & 0xb0).count_ones() as usize,
+        _ if outer.protocol == Some(IpNumber::GRE) => 4 + 4 * (first & 0xb0).count_ones() as usize,
         _ => return None,
     };
     Some(outer.data + len)
