@@ -1,6 +1,6 @@
 //! A packet's way through the tables.
 
-use cxemu_counters::{Counter, Counters};
+use cxemu_counters::{Counter, Counters, FCS_LEN};
 use cxemu_ifc::{FlowActions, FlowTableId, FlowTableType, Tirn, VportNumber};
 use cxemu_net::Packet;
 use cxemu_net::offload::{FieldChange, Tunnel};
@@ -29,8 +29,7 @@ pub enum Verdict {
 /// The bytes that a flow counter counts for each frame. As in the vport counters, only received
 /// Ethernet frames include their FCS.
 fn counted_len(kind: FlowTableType, packet: &Packet) -> u64 {
-    const FCS: u64 = 4;
-    packet.frame_len() as u64 + if kind == FlowTableType::NIC_RX { FCS } else { 0 }
+    (packet.frame_len() + if kind == FlowTableType::NIC_RX { FCS_LEN } else { 0 }) as u64
 }
 
 /// Changes a packet, and the key by which later tables match it. RoCE packets keep their headers.
@@ -42,21 +41,29 @@ fn apply(
     frame: &mut Vec<u8>,
     key: &mut Key,
 ) {
-    if let Rewrite::Metadata { mask, value } = rewrite {
-        source.metadata = source.metadata & !mask | value;
-        return key.metadata = source.metadata;
-    }
-    let Packet::Frame(original) = packet else { return };
-    if frame.is_empty() {
-        frame.extend_from_slice(original);
-    }
-    match rewrite {
-        Rewrite::Metadata { .. } => {}
-        Rewrite::Fields(changes) => FieldChange::apply_all(changes, frame),
-        Rewrite::Tunnel(tunnel) => tunnel.apply(frame),
+    match (rewrite, packet) {
+        (Rewrite::Metadata { mask, value }, _) => {
+            source.metadata = source.metadata & !mask | value;
+            return key.metadata = source.metadata;
+        }
+        (_, Packet::Roce(_)) => return,
+        (Rewrite::Fields(changes), Packet::Frame(original)) => {
+            FieldChange::apply_all(changes, changeable(original, frame));
+        }
+        (Rewrite::Tunnel(tunnel), Packet::Frame(original)) => {
+            tunnel.apply(changeable(original, frame));
+        }
     }
     *key = Key::default();
     key.fill(&Packet::Frame(frame), source);
+}
+
+/// The frame as changed so far, which starts as a copy of `original`.
+fn changeable<'a>(original: &[u8], frame: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
+    if frame.is_empty() {
+        frame.extend_from_slice(original);
+    }
+    frame
 }
 
 impl Steering {
@@ -131,14 +138,10 @@ impl Steering {
                 continue;
             };
             let rule = self.rules.get(rule);
+            let len = counted_len(table.kind, &packet.or_rewritten(rewritten));
             if rule.actions.contains(FlowActions::DECAPSULATE) {
-                apply(
-                    &Rewrite::Tunnel(Tunnel::Unwrap(Vec::new())),
-                    packet,
-                    source,
-                    rewritten,
-                    &mut key,
-                );
+                let unwrap = Rewrite::Tunnel(Tunnel::Unwrap(Vec::new()));
+                apply(&unwrap, packet, source, rewritten, &mut key);
             }
             for &target in &rule.targets {
                 match target {
@@ -150,7 +153,7 @@ impl Steering {
                     }
                     Target::Counter(id) => {
                         let frames = u64::from(packet.count());
-                        counters.flows.add(id, frames, frames * counted_len(table.kind, packet));
+                        counters.flows.add(id, frames, frames * len);
                     }
                 }
             }

@@ -1,8 +1,9 @@
 //! Packets through tables like those that the drivers build.
 
 use cxemu_ifc::*;
+use cxemu_net::offload::Tunnel;
 use cxemu_net::{Operation, Packet, Transport, ecn};
-use cxemu_steering::{Miss, Rule, Target, Verdict};
+use cxemu_steering::{Miss, Rewrite, Rule, Target, Verdict};
 
 use crate::card::*;
 
@@ -50,6 +51,22 @@ fn only_received_ethernet_frames_count_their_fcs() {
         card.steer(kind, &FRAME);
         assert_eq!(counted(&card, counter), (1, bytes), "{kind}");
     }
+}
+
+#[test]
+fn an_entry_counts_the_frame_that_reached_its_table() {
+    let mut card = Card::new();
+    let (before, after) = (card.counter(), card.counter());
+    let second = card.table(FlowTableType::NIC_TX, 1, None);
+    card.rule(second, 0, (ANY, ANY), &count(after));
+    let wrap = Rewrite::Tunnel(Tunnel::WrapFrame(vec![0; 50]));
+    let wrap = card.steering.create_rewrite(wrap).unwrap();
+    let actions = FlowActions::FORWARD | FlowActions::COUNT | FlowActions::REFORMAT;
+    let targets = [Target::Table(second.id), Target::Rewrite(wrap), Target::Counter(before)];
+    let first = card.root(FlowTableType::NIC_TX, 0, None);
+    card.rule(first, 0, (ANY, ANY), &Rule::new(actions, targets));
+    assert_eq!(card.steer(first.kind, &FRAME), Verdict::Allow);
+    assert_eq!([before, after].map(|counter| counted(&card, counter)), [(1, 60), (1, 60 + 50)]);
 }
 
 #[test]
