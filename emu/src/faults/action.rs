@@ -5,7 +5,7 @@ use std::time::Duration;
 use cxemu_fw::{HealthError, Incident};
 use cxemu_ifc::{EventType, Qpn};
 
-use super::words::{RuleError, Words};
+use super::words::{MAX_24_BITS, RuleError, Words};
 
 /// The keys of the incidents' settings.
 pub(super) const KEYS: &[&str] =
@@ -90,7 +90,7 @@ fn event(words: &mut Words) -> Result<Strike, RuleError> {
     let names = QP_EVENTS.iter().chain(OTHER_EVENTS).map(|event| (event.to_string(), *event));
     let word = words.take("type").ok_or(RuleError::Missing("`type=` for `do=event`"))?;
     let event = word.name("event", &names.collect::<Vec<_>>())?;
-    match words.number("id", 0..=0xff_ffff)? {
+    match words.number("id", 0..=MAX_24_BITS)? {
         Some(id) => Ok(Strike::Lasting(Incident::Event(event, id))),
         None if QP_EVENTS.contains(&event) => Ok(Strike::OwnQpEvent(event)),
         None => Err(RuleError::Missing("`id=`, the number of the CQ or SRQ")),

@@ -7,10 +7,11 @@ use cxemu_ifc::Qpn;
 use cxemu_net::Time;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::action::Action;
-use super::index::{Index, Query};
+use super::index::{Index, Label};
 use super::rule::{Rule, Site};
 use super::trigger::Tally;
 use crate::{Error, FunctionId};
@@ -113,6 +114,8 @@ pub(crate) struct Waiting {
 pub(super) struct ActiveRules {
     pub rules: Vec<ActiveRule>,
     pub index: Index,
+    /// How many of the rules have each fingerprint.
+    twins: FxHashMap<u32, u32>,
     removed_unfired: Vec<RuleReport>,
     last_id: RuleId,
     waiting: Vec<Waiting>,
@@ -125,26 +128,29 @@ impl ActiveRules {
         }
         self.last_id.0 += 1;
         // By its words and not its place, so that a rule draws the same when others come or go.
-        let twins = self.rules.iter().filter(|other| other.rule.text() == rule.text()).count();
-        let identity = u64::from(crc32fast::hash(rule.text().as_bytes())) << 32 | twins as u64;
+        let earlier_twins = self.twins.get(&rule.fingerprint()).copied().unwrap_or(0);
+        let identity = u64::from(rule.fingerprint()) << 32 | u64::from(earlier_twins);
         let random = SeedableRng::seed_from_u64(seed ^ identity.rotate_left(16));
         let (id, tally) = (self.last_id, Tally::default());
-        self.rules.push(ActiveRule { id, rule, tally, random, next_tick: None });
-        self.reindex();
+        self.append(ActiveRule { id, rule, tally, random, next_tick: None });
         Ok(id)
     }
 
-    fn reindex(&mut self) {
-        self.index = Index::new(self.rules.iter().map(|active| active.rule.site.heading()));
+    fn append(&mut self, active: ActiveRule) {
+        self.index.add(active.rule.site.label(), self.rules.len());
+        *self.twins.entry(active.rule.fingerprint()).or_default() += 1;
+        self.rules.push(active);
     }
 
     /// Removes the rules whose ids are `unwanted`, and says how many there were.
     pub fn remove(&mut self, unwanted: impl Fn(RuleId) -> bool) -> usize {
-        let removed: Vec<_> = self.rules.extract_if(.., |active| unwanted(active.id)).collect();
+        let (removed, kept): (Vec<_>, Vec<_>) =
+            self.rules.drain(..).partition(|active| unwanted(active.id));
+        (self.index, self.twins) = Default::default();
+        kept.into_iter().for_each(|active| self.append(active));
         let unfired = removed.iter().map(ActiveRule::report).filter(|report| report.fired == 0);
         self.removed_unfired.extend(unfired);
         self.removed_unfired.truncate(MAX_RULES);
-        self.reindex();
         removed.len()
     }
 
@@ -159,15 +165,15 @@ impl ActiveRules {
 
     /// Counts a match for each rule whose action `select` gives, and shows `fired` those that
     /// fire, with their actions unless those are incidents.
-    #[expect(clippy::indexing_slicing, reason = "the index is made anew whenever the rules change")]
+    #[expect(clippy::indexing_slicing, reason = "the index holds only places of rules")]
     pub fn pull<A>(
         &mut self,
         at: Place,
-        query: Query,
+        labels: impl IntoIterator<Item = Label>,
         select: impl Fn(&Site) -> Option<Action<A>>,
         mut fired: impl FnMut(RuleId, Option<A>),
     ) {
-        for place in self.index.find(query) {
+        for place in self.index.find(labels) {
             let active = &mut self.rules[place];
             if let Some(action) = active.site_on(at.function).and_then(&select)
                 && let Some(own) = active.pull(action, at, &mut self.waiting)

@@ -1,7 +1,6 @@
 //! Finds the few rules that can match at a site, however many there are.
 
-use std::ops::RangeInclusive;
-
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// What a rule is filed under: its site, and the one of its conditions that most narrows it.
@@ -16,34 +15,30 @@ pub(super) enum Heading {
     PacketQp,
     /// The low five bits of the opcode.
     PacketOperation,
-    PacketPsn,
+    /// The block of PSNs.
+    PacketPsns,
 }
 
-/// Headings, each with a range of its numbers.
-pub(super) type Query<'a> = &'a [(Heading, RangeInclusive<u32>)];
+/// A heading, and a number under it: zero where the heading needs none.
+pub(super) type Label = (Heading, u32);
 
-fn key(heading: Heading, number: u32) -> u64 {
+#[inline]
+fn key((heading, number): Label) -> u64 {
     (heading as u64) << 32 | u64::from(number)
 }
 
 /// The places of rules in their list.
 #[derive(Default)]
 pub(super) struct Index {
-    /// Sorted.
-    entries: Vec<(u64, usize)>,
+    places: FxHashMap<u64, SmallVec<[usize; 2]>>,
     /// A bit for each heading that has any.
     used: u16,
 }
 
 impl Index {
-    pub fn new(rules: impl Iterator<Item = (Heading, u32)>) -> Self {
-        let mut index = Self::default();
-        for (place, (heading, number)) in rules.enumerate() {
-            index.entries.push((key(heading, number), place));
-            index.used |= 1 << heading as u16;
-        }
-        index.entries.sort_unstable();
-        index
+    pub fn add(&mut self, label: Label, place: usize) {
+        self.places.entry(key(label)).or_default().push(place);
+        self.used |= 1 << label.0 as u16;
     }
 
     #[inline]
@@ -51,16 +46,20 @@ impl Index {
         headings.iter().any(|heading| self.used >> *heading as u16 & 1 != 0)
     }
 
-    /// The rules that `query` covers, in the order of their list.
+    /// The rules that have this label.
     #[inline]
-    pub fn find(&self, query: Query) -> SmallVec<[usize; 4]> {
-        let mut places = SmallVec::new();
-        for (heading, numbers) in query.iter().filter(|(heading, _)| self.has_any(&[*heading])) {
-            let (first, last) = (key(*heading, *numbers.start()), key(*heading, *numbers.end()));
-            let (_, from) =
-                self.entries.split_at(self.entries.partition_point(|(key, _)| *key < first));
-            places.extend(from.iter().take_while(|(key, _)| *key <= last).map(|(_, place)| *place));
+    pub fn under(&self, label: Label) -> &[usize] {
+        if !self.has_any(&[label.0]) {
+            return &[];
         }
+        self.places.get(&key(label)).map_or(&[], SmallVec::as_slice)
+    }
+
+    /// The rules that have any of these labels, in the order of their list.
+    #[inline]
+    pub fn find(&self, labels: impl IntoIterator<Item = Label>) -> SmallVec<[usize; 4]> {
+        let mut places = SmallVec::new();
+        labels.into_iter().for_each(|label| places.extend_from_slice(self.under(label)));
         places.sort_unstable();
         places
     }

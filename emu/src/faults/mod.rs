@@ -1,6 +1,6 @@
 //! Fault rules: a site, a match, a trigger and an action. `docs/faults.md` has the grammar.
 
-#![expect(clippy::indexing_slicing, reason = "the index is made anew whenever the rules change")]
+#![expect(clippy::indexing_slicing, reason = "the index holds only places of rules")]
 
 mod action;
 mod active;
@@ -14,7 +14,6 @@ mod trigger;
 mod words;
 
 use std::cell::RefCell;
-use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use cxemu_fw::{DmaPurpose, FaultSites, Function, Sites, StartupStage, WqeFault, WqeSite};
@@ -25,7 +24,7 @@ pub(crate) use active::MAX_RULES;
 use active::{ActiveRules, Place, Waiting};
 pub use active::{RuleId, RuleReport};
 pub(crate) use command::CommandEffects;
-use index::Heading;
+use index::{Heading, Label};
 pub use packet::Direction;
 pub(crate) use packet::PacketEffects;
 pub use rule::Rule;
@@ -85,7 +84,7 @@ impl Faults {
         }
         self.active.borrow_mut().pull(
             Place { function, qp: command::qp_of(input) },
-            &[(Heading::Command, 0..=0)],
+            [(Heading::Command, 0)],
             |site| if let Site::Command(rule) = site { rule.action_on(input) } else { None },
             |id, action| effects.add(id, action),
         );
@@ -99,12 +98,16 @@ impl Faults {
             return None;
         }
         let active = self.active.borrow();
-        let rules = active.index.find(&packet::query(qp, packet)).into_iter();
-        let places = rules.filter_map(|rule| match active.rules[rule].site_on(site.function) {
-            Some(Site::Packet(rule)) => rule.first_match(site.direction, qp, packet),
-            _ => None,
+        let mut first = None;
+        packet::labels(qp, packet).for_each(|label| {
+            for &rule in active.index.under(label) {
+                if let Some(Site::Packet(rule)) = active.rules[rule].site_on(site.function) {
+                    first =
+                        first.into_iter().chain(rule.first_match(site.direction, qp, packet)).min();
+                }
+            }
         });
-        places.min()
+        first
     }
 
     /// Shows a single frame to every rule.
@@ -112,7 +115,7 @@ impl Faults {
         let mut effects = PacketEffects::default();
         self.active.borrow_mut().pull(
             Place { function: at.function, qp },
-            &packet::query(qp, packet),
+            packet::labels(qp, packet),
             |site| match site {
                 Site::Packet(rule) => {
                     rule.first_match(at.direction, qp, packet).and(Some(rule.action))
@@ -129,7 +132,7 @@ impl Faults {
         let mut ready_at = now;
         self.active.borrow_mut().pull(
             Place { function, qp: Qpn(0) },
-            &[(Heading::Startup, 0..=0)],
+            [(Heading::Startup, 0)],
             |site| match site {
                 Site::Startup(rule) if rule.stage == stage => Some(rule.action),
                 _ => None,
@@ -186,22 +189,22 @@ struct QueueSites {
     active: Rc<RefCell<ActiveRules>>,
 }
 
-fn of_queue(qp: Qpn) -> [(Heading, RangeInclusive<u32>); 2] {
-    [(Heading::AnyQueue, 0..=0), (Heading::Queue, qp.0..=qp.0)]
+fn of_queue(qp: Qpn) -> [Label; 2] {
+    [(Heading::AnyQueue, 0), (Heading::Queue, qp.0)]
 }
 
 impl FaultSites for QueueSites {
     fn watches(&self, qp: Qpn) -> bool {
         let active = self.active.borrow();
         let is_live = |rule: &usize| active.rules[*rule].site_on(self.function).is_some();
-        active.index.find(&of_queue(qp)).iter().any(is_live)
+        of_queue(qp).into_iter().any(|label| active.index.under(label).iter().any(is_live))
     }
 
     fn on_wqe(&self, wqe: WqeSite) -> Option<WqeFault> {
         let mut first = None;
         self.active.borrow_mut().pull(
             Place { function: self.function, qp: wqe.qpn },
-            &of_queue(wqe.qpn),
+            of_queue(wqe.qpn),
             |site| match site {
                 Site::Wqe(rule) if rule.matches(wqe) => Some(rule.action),
                 _ => None,
@@ -215,7 +218,7 @@ impl FaultSites for QueueSites {
         let mut fails = false;
         self.active.borrow_mut().pull(
             Place { function: self.function, qp },
-            &of_queue(qp),
+            of_queue(qp),
             |site| match site {
                 Site::Dma(rule) if rule.matches(qp, purpose) => Some(rule.action),
                 _ => None,

@@ -1,19 +1,21 @@
 //! The `packet` site: a packet that has left a card, or is about to reach one.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use cxemu_ifc::Qpn;
-use cxemu_net::{Packet, Psn, Train, Transport, wire};
-use smallvec::{SmallVec, smallvec};
+use cxemu_net::{Packet, Psn, Transport, wire};
 
 use super::action::{Action, Parser};
-use super::index::Heading;
-use super::words::{RuleError, Words};
+use super::index::{Heading, Label};
+use super::words::{MAX_24_BITS, RuleError, Words};
 
 const ROCE_ONLY: &str =
     "`qp=`, `opcode=`, `psn=`, `do=ecn`, `do=corrupt` and events are for RoCE only";
-const MAX_24_BITS: u64 = 0xff_ffff;
+
+/// The bits of an opcode that do not name its transport.
+const OPERATION_BITS: u8 = 0x1f;
+/// Rules are filed by blocks of so many PSNs, so that a train meets few labels.
+const PSN_BLOCK: u32 = 256;
 
 /// How long a reordered packet waits for another to overtake it.
 const REORDER_PATIENCE: Duration = Duration::from_millis(1);
@@ -40,8 +42,9 @@ enum OpcodeMatch {
 
 fn opcode_names() -> Vec<(&'static str, OpcodeMatch)> {
     // A CNP is the one operation whose code includes its transport.
-    let matching =
-        |code| if code <= 0x1f { OpcodeMatch::Operation(code) } else { OpcodeMatch::Exact(code) };
+    let matching = |code| {
+        if code <= OPERATION_BITS { OpcodeMatch::Operation(code) } else { OpcodeMatch::Exact(code) }
+    };
     wire::OPERATION_NAMES.iter().map(|&(name, code)| (name, matching(code))).collect()
 }
 
@@ -114,12 +117,12 @@ impl PacketRule {
         Ok(rule)
     }
 
-    pub fn heading(&self) -> (Heading, u32) {
+    pub fn label(&self) -> Label {
         match (self.psn, self.qp, self.opcode) {
-            (Some(psn), ..) => (Heading::PacketPsn, psn.number()),
+            (Some(psn), ..) => psn_label(psn),
             (_, Some(qp), _) => (Heading::PacketQp, qp.0),
             (.., Some(OpcodeMatch::Operation(code) | OpcodeMatch::Exact(code))) => {
-                (Heading::PacketOperation, operation(code))
+                operation_label(code)
             }
             _ => (Heading::AnyPacket, 0),
         }
@@ -137,7 +140,7 @@ impl PacketRule {
         let opcode_fits = |wanted| match wanted {
             OpcodeMatch::Exact(opcode) => header.opcode() == opcode,
             OpcodeMatch::Operation(operation) => {
-                header.transport != Transport::Cnp && header.opcode() & 0x1f == operation
+                header.transport != Transport::Cnp && header.opcode() & OPERATION_BITS == operation
             }
         };
         let place = self.psn.map_or(0, |psn| psn.since(header.psn));
@@ -149,28 +152,30 @@ impl PacketRule {
     }
 }
 
-fn operation(opcode: u8) -> u32 {
-    u32::from(opcode & 0x1f)
+#[inline]
+fn operation_label(opcode: u8) -> Label {
+    (Heading::PacketOperation, (opcode & OPERATION_BITS).into())
+}
+
+#[inline]
+fn psn_label(psn: Psn) -> Label {
+    (Heading::PacketPsns, psn.number() / PSN_BLOCK)
 }
 
 pub(super) const HEADINGS: [Heading; 4] =
-    [Heading::AnyPacket, Heading::PacketQp, Heading::PacketOperation, Heading::PacketPsn];
+    [Heading::AnyPacket, Heading::PacketQp, Heading::PacketOperation, Heading::PacketPsns];
 
 /// Where the rules that may match a packet are filed.
 #[inline]
-pub(super) fn query(qp: Qpn, packet: &Packet) -> SmallVec<[(Heading, RangeInclusive<u32>); 5]> {
-    let mut query = smallvec![(Heading::AnyPacket, 0..=0)];
-    if let Packet::Roce(Train { header, count, .. }) = packet {
-        let (first, last) = (header.psn.number(), header.psn.plus(count - 1).number());
-        let operation = operation(header.opcode());
-        query.push((Heading::PacketQp, qp.0..=qp.0));
-        query.push((Heading::PacketOperation, operation..=operation));
-        query.push((Heading::PacketPsn, first..=first + (count - 1)));
-        if last < first {
-            query.push((Heading::PacketPsn, 0..=last));
-        }
-    }
-    query
+pub(super) fn labels(qp: Qpn, packet: &Packet) -> impl Iterator<Item = Label> {
+    let train = if let Packet::Roce(train) = packet { Some(train) } else { None };
+    let of_roce = train.into_iter().flat_map(move |train| {
+        let first = train.header.psn;
+        let blocks = (first.number() % PSN_BLOCK + train.count).div_ceil(PSN_BLOCK);
+        let psns = (0..blocks).map(move |block| psn_label(first.plus(block * PSN_BLOCK)));
+        [(Heading::PacketQp, qp.0), operation_label(train.header.opcode())].into_iter().chain(psns)
+    });
+    std::iter::once((Heading::AnyPacket, 0)).chain(of_roce)
 }
 
 impl PacketEffects {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use cxemu_ifc::Qpn;
 
 use super::command::CommandRule;
-use super::index::Heading;
+use super::index::{Heading, Label};
 use super::moment::{StartupRule, TimerRule};
 use super::packet::PacketRule;
 use super::queue::{DmaRule, WqeRule};
@@ -36,12 +36,12 @@ pub(super) enum Site {
 }
 
 impl Site {
-    pub(super) fn heading(&self) -> (Heading, u32) {
+    pub(super) fn label(&self) -> Label {
         let queue =
             |qp: Option<Qpn>| qp.map_or((Heading::AnyQueue, 0), |qp| (Heading::Queue, qp.0));
         match self {
             Self::Command(_) => (Heading::Command, 0),
-            Self::Packet(rule) => rule.heading(),
+            Self::Packet(rule) => rule.label(),
             Self::Wqe(rule) => queue(rule.qp),
             Self::Dma(rule) => queue(rule.qp),
             Self::Startup(_) => (Heading::Startup, 0),
@@ -90,6 +90,11 @@ impl Rule {
     /// The rule's words, with single spaces between them.
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// A number that stands for the rule's words, and is the same in every run.
+    pub(super) fn fingerprint(&self) -> u32 {
+        crc32fast::hash(self.text.as_bytes())
     }
 
     #[inline]

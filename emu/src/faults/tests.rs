@@ -193,3 +193,11 @@ fn a_rule_draws_the_same_whatever_rules_came_before_it() {
     assert_eq!(draws(&[rule]), draws(&["cmd probability=0.5 do=delay us=1", rule]));
     assert_ne!(draws(&[rule]), draws(&[rule, rule]));
 }
+
+#[test]
+fn rules_keep_their_order_when_one_is_removed_and_another_added() {
+    let mut faults = faults(0, &["cmd do=hang", "timer do=reset", "cmd do=fail"]);
+    faults.remove(|id| id == RuleId(1));
+    faults.add(Rule::parse("cmd do=hang").unwrap()).unwrap();
+    assert_eq!(faults.on_command(CARD, &[0; 16]).fired, [3, 4].map(RuleId));
+}

@@ -8,6 +8,9 @@ use cxemu_ifc::Qpn;
 use super::{action, trigger};
 use crate::spelling::{UnknownName, look_up, parse_number};
 
+/// The highest PSN, and the highest number of a queue.
+pub(super) const MAX_24_BITS: u64 = 0xff_ffff;
+
 /// What is wrong with a rule.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RuleError {
@@ -113,7 +116,7 @@ impl<'a> Words<'a> {
     }
 
     pub fn qp(&mut self) -> Result<Option<Qpn>, RuleError> {
-        Ok(self.number("qp", 0..=0xff_ffff)?.map(Qpn))
+        Ok(self.number("qp", 0..=MAX_24_BITS)?.map(Qpn))
     }
 
     /// The sum of `ms=` and `us=`.

@@ -95,6 +95,20 @@ fn a_train_is_split_only_where_a_rule_matches() {
 }
 
 #[test]
+fn a_psn_is_found_wherever_a_train_starts_and_when_it_wraps() {
+    for first in [0xfe, 0x1234, 0xff_fffd] {
+        let Packet::Roce(mut train) = train(5) else { unreachable!() };
+        train.header.psn = Psn::new(first);
+        for place in 0..6 {
+            let faults =
+                stations(&[&format!("psn={} do=drop", (first + place) % (1 << 24))]).faults;
+            let found = faults.first_match(hop(Direction::Tx).site, SENDER, &Packet::Roce(train));
+            assert_eq!(found, (place < 5).then_some(place), "{first:#x}");
+        }
+    }
+}
+
+#[test]
 fn the_receivers_qp_is_the_destination() {
     assert_eq!(pass(&mut stations(&["dir=rx qp=0x200 do=drop"]), Direction::Rx, train(5)), []);
 }
