@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 
 use cxemu_counters::{Counters, NameError};
-use cxemu_fw::{Detail, Function, HealthError, ObjectInfo};
+use cxemu_fw::{Function, HealthError, ObjectInfo};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ use crate::{Emulator, Error, Result, RuleId, Target, UnknownName};
 const MAX_REQUEST: usize = 4096;
 
 /// These are listed even when empty, so that a script can count them.
-const OBJECT_KINDS: &[&str] = &[
+pub(crate) const OBJECT_KINDS: &[&str] = &[
     "cq",
     "dct",
     "device_memory",
@@ -174,10 +174,7 @@ fn preset(counters: &mut Counters, name: &str, value: u64) -> Result<()> {
 fn objects(function: &Function) -> Value {
     let mut kinds: BTreeMap<_, _> = OBJECT_KINDS.iter().map(|kind| (*kind, Vec::new())).collect();
     for ObjectInfo { kind, id, details } in function.objects() {
-        let details = details.into_iter().map(|(name, detail)| match detail {
-            Detail::Number(number) => (name, json!(number)),
-            Detail::Text(text) => (name, json!(text)),
-        });
+        let details = details.into_iter().map(|(name, detail)| (name, json!(detail)));
         let object: Value = std::iter::once(("id", json!(id))).chain(details).collect();
         kinds.entry(kind).or_default().push(object);
     }

@@ -7,8 +7,8 @@ use cxemu_ifc::{CommandHeader, IdSpace, Layout, Opcode, ReplyHeader, Status};
 use cxemu_net::Time;
 use cxemu_pcie::DmaAddress;
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
 
+use super::object_map::ObjectMap;
 use super::roles::{self, Effect, Key};
 use super::{CommandName, Finding, FindingKind, Findings, ObjectName};
 use crate::FunctionId;
@@ -26,8 +26,17 @@ pub(crate) struct Outcome<'a> {
     pub misled: bool,
 }
 
+/// A command and its number. Packed, since each live object has room for two.
 #[derive(Clone, Copy)]
+#[repr(C, packed(2))]
 struct Stamp(Opcode, u64);
+
+impl Stamp {
+    /// The kind of object that the command created.
+    fn kind(self) -> &'static str {
+        roles::of(self.0).map_or("", |role| &role.kind)
+    }
+}
 
 impl From<Stamp> for CommandName {
     fn from(Stamp(opcode, number): Stamp) -> Self {
@@ -35,16 +44,10 @@ impl From<Stamp> for CommandName {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Birth {
-    kind: &'static str,
-    by: Stamp,
-}
-
 struct Object {
-    birth: Birth,
+    birth: Stamp,
     /// The objects that it was created with.
-    needs: SmallVec<[Key; 4]>,
+    needs: Box<[Key]>,
     /// Whether a fault accounts for its outliving the driver.
     excused: bool,
     /// Whether a fault hit any command about it.
@@ -54,7 +57,7 @@ struct Object {
 }
 
 struct Grave {
-    birth: Birth,
+    birth: Stamp,
     by: Stamp,
     at: Time,
     /// Whether a fault may have left the driver to think that the object lives.
@@ -63,7 +66,7 @@ struct Grave {
 
 pub(crate) struct Ledger {
     function: FunctionId,
-    live: FxHashMap<Key, Object>,
+    live: ObjectMap<Object>,
     /// The last object to have been freed under each id.
     graves: FxHashMap<Key, Grave>,
     counts: FxHashMap<&'static str, u32>,
@@ -79,7 +82,7 @@ impl Ledger {
     pub fn new(function: FunctionId) -> Self {
         Self {
             function,
-            live: FxHashMap::default(),
+            live: ObjectMap::new(),
             graves: FxHashMap::default(),
             counts: FxHashMap::default(),
             stranded: FxHashMap::default(),
@@ -111,7 +114,7 @@ impl Ledger {
         let named = || role.named(stamp.0, command.input);
         if command.misled
             && role.subject().is_some()
-            && let Some(object) = named().first().and_then(|key| self.live.get_mut(key))
+            && let Some(object) = named().first().and_then(|key| self.live.get_mut(*key))
         {
             object.tampered = true;
         }
@@ -123,13 +126,16 @@ impl Ledger {
             (Some(Status::OK), &Effect::Creates(space, field), _) => {
                 let key = command.output.and_then(|output| roles::key(space, field, output));
                 let Some(key) = key else { return };
-                let needs = named().into_iter().filter(|key| self.live.contains_key(key)).collect();
-                let (birth, excused) = (Birth { kind: &role.kind, by: stamp }, command.misled);
+                let mut needs = named();
+                needs.retain(|key| self.live.contains(*key));
+                needs.sort_unstable();
+                needs.dedup();
+                let (birth, needs, excused) = (stamp, needs.as_slice().into(), command.misled);
                 self.live.insert(
                     key,
                     Object { birth, needs, excused, tampered: excused, refused: None },
                 );
-                *self.counts.entry(birth.kind).or_default() += 1;
+                *self.counts.entry(birth.kind()).or_default() += 1;
                 if command.misled {
                     // The driver may have been given another object's id.
                     self.graves.retain(|other, _| other.0 != space);
@@ -137,8 +143,8 @@ impl Ledger {
             }
             (Some(Status::OK), _, Some(key)) => {
                 self.end_use(now, key, findings);
-                let Some(Object { birth, .. }) = self.live.remove(&key) else { return };
-                self.counts.entry(birth.kind).and_modify(|count| *count -= 1);
+                let Some(Object { birth, .. }) = self.live.remove(key) else { return };
+                self.counts.entry(birth.kind()).and_modify(|count| *count -= 1);
                 self.graves
                     .insert(key, Grave { birth, by: stamp, at: now, doubtful: command.misled });
             }
@@ -146,11 +152,11 @@ impl Ledger {
                 named().first().into_iter().for_each(|key| self.end_use(now, *key, findings));
             }
             (Some(Status::OK), ..) => {}
-            (_, _, Some(key)) if self.live.contains_key(&key) => {
-                self.live.entry(key).and_modify(|object| {
+            (_, _, Some(key)) if self.live.contains(key) => {
+                if let Some(object) = self.live.get_mut(key) {
                     // What a fault kept alive keeps others from being freed.
                     (object.refused, object.excused) = (Some(stamp), object.excused || self.misled);
-                });
+                }
             }
             (Some(Status::BAD_RESOURCE | Status::BAD_RESOURCE_STATE), ..) => {
                 // In a user context's command, the kernel vouches only for the subject.
@@ -168,12 +174,12 @@ impl Ledger {
         &self,
         kind: FindingKind,
         id: u32,
-        birth: Birth,
+        birth: Stamp,
         freed: Option<Stamp>,
         what: &str,
     ) -> Finding {
-        let object = ObjectName { kind: birth.kind.into(), id };
-        let (created_by, freed_by) = (CommandName::from(birth.by), freed.map(CommandName::from));
+        let object = ObjectName { kind: birth.kind().into(), id };
+        let (created_by, freed_by) = (CommandName::from(birth), freed.map(CommandName::from));
         let end = freed_by.as_ref().map(|by| format!(" and freed by {by}")).unwrap_or_default();
         let message = format!("{object}, created by {created_by}{end}, {what}");
         Finding {
@@ -190,7 +196,7 @@ impl Ledger {
     }
 
     fn misuse(&self, key: Key, frees: bool, by: Stamp, findings: &mut Findings) {
-        let dead = |grave: &&Grave| !grave.doubtful && !self.live.contains_key(&key);
+        let dead = |grave: &&Grave| !grave.doubtful && !self.live.contains(key);
         let Some(grave) = self.graves.get(&key).filter(dead) else { return };
         let (kind, how) = match frees {
             true => (FindingKind::DoubleFree, "freed again"),
@@ -204,8 +210,13 @@ impl Ledger {
     fn end_use(&mut self, now: Time, queue: Key, findings: &mut Findings) {
         if let Some((finding, grace_ends)) = self.stranded.remove(&queue)
             && now <= grace_ends
+            && findings.withdraw(&finding)
         {
-            findings.withdraw(&finding);
+            // Another queue's counting into the same set was taken for a repetition.
+            let mut others = self.stranded.values().map(|(other, _)| other);
+            if let Some(other) = others.find(|other| other.created_by == finding.created_by) {
+                findings.add(other.clone());
+            }
         }
     }
 
@@ -213,7 +224,7 @@ impl Ledger {
     pub fn note(&mut self, mistake: Mistake, findings: &mut Findings) {
         match mistake {
             Mistake::StrayDma { space, id, address } => {
-                let Some(object) = self.live.get(&(space, id)) else { return };
+                let Some(object) = self.live.get((space, id)) else { return };
                 findings.add(self.finding(
                     FindingKind::StrayDma,
                     id,
@@ -225,9 +236,9 @@ impl Ledger {
             Mistake::FreedSet { qpn, set } => {
                 let key = (IdSpace::Qpn, qpn.0);
                 let blamed = |queue: &&Object| !queue.tampered && !self.stranded.contains_key(&key);
-                let Some(queue) = self.live.get(&key).filter(blamed) else { return };
+                let Some(queue) = self.live.get(key).filter(blamed) else { return };
                 let Some(grave) = self.graves.get(&(IdSpace::CounterSetId, set.0)) else { return };
-                let what = format!("is still counted into by {} {}", queue.birth.kind, qpn.0);
+                let what = format!("is still counted into by {} {}", queue.birth.kind(), qpn.0);
                 let finding = self.finding(
                     FindingKind::FreedCounterSet,
                     set.0,
@@ -251,16 +262,16 @@ impl Ledger {
     pub fn close(&mut self, opcode: Opcode, number: u64, pages: usize, findings: &mut Findings) {
         let by = CommandName::from(Stamp(opcode, number));
         let mut pending: Vec<_> =
-            self.live.iter().filter(|(_, o)| o.excused).map(|(key, _)| *key).collect();
+            self.live.iter().filter(|(_, object)| object.excused).map(|(key, _)| key).collect();
         let mut excused = FxHashSet::default();
         while let Some(key) = pending.pop() {
-            if let Some(object) = self.live.get(&key).filter(|_| excused.insert(key)) {
+            if let Some(object) = self.live.get(key).filter(|_| excused.insert(key)) {
                 pending.extend(&object.needs);
             }
         }
         let mut leaked: Vec<_> =
             self.live.iter().filter(|(key, _)| !excused.contains(key)).collect();
-        leaked.sort_unstable_by_key(|(_, object)| object.birth.by.1);
+        leaked.sort_unstable_by_key(|(_, object)| object.birth.1);
         for (key, object) in leaked {
             let refused =
                 object.refused.map(|by| format!("; {} was refused", CommandName::from(by)));
@@ -283,4 +294,64 @@ impl Ledger {
 
 fn stray(address: DmaAddress) -> String {
     format!("led to DMA outside guest memory, at {:#x}", address.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use cxemu_ifc::*;
+
+    use super::*;
+
+    struct Driver {
+        ledger: Ledger,
+        findings: Findings,
+        commands: u64,
+    }
+
+    impl Driver {
+        fn new() -> Self {
+            let ledger = Ledger::new(FunctionId::card(0));
+            Self { ledger, findings: Findings::default(), commands: 0 }
+        }
+
+        fn run(&mut self, opcode: Opcode, body: &[u8], output: &[u8]) {
+            let input = &[&opcode.0.to_be_bytes(), &body[2..]].concat();
+            self.commands += 1;
+            let outcome =
+                Outcome { number: self.commands, input, output: Some(output), misled: false };
+            self.ledger.record(Time(0), &outcome, &mut self.findings);
+        }
+
+        fn create_qp(&mut self, qpn: u32, context: Qpc) {
+            let input = CreateQpIn::default().with_qpc(context);
+            self.run(Opcode::CREATE_QP, &input.0, &CreateQpOut::default().with_qpn(Qpn(qpn)).0);
+        }
+    }
+
+    #[test]
+    fn a_qp_costs_40_bytes_and_8_for_each_object_that_it_needs() {
+        let mut driver = Driver::new();
+        driver.run(Opcode::CREATE_CQ, &[0; 16], &CreateCqOut::default().with_cqn(Cqn(7)).0);
+        driver.create_qp(0x100, Qpc::default().with_cqn_snd(Cqn(7)).with_cqn_rcv(Cqn(7)));
+        let qp = driver.ledger.live.get((IdSpace::Qpn, 0x100)).unwrap();
+        assert!(size_of::<Option<Object>>() + size_of_val(&*qp.needs) <= 40 + 8);
+    }
+
+    #[test]
+    fn a_qp_that_ends_in_time_does_not_excuse_another_in_the_same_freed_set() {
+        let (mut driver, set) = (Driver::new(), CounterSetId(4));
+        let allocated = AllocQCounterOut::default().with_counter_set_id(set);
+        driver.run(Opcode::ALLOC_Q_COUNTER, &[0; 16], &allocated.0);
+        let free = DeallocQCounterIn::default().with_counter_set_id(set);
+        driver.run(Opcode::DEALLOC_Q_COUNTER, &free.0, &[0; 16]);
+        for qpn in [300, 301] {
+            driver.create_qp(qpn, Qpc::default());
+            driver.ledger.note(Mistake::FreedSet { qpn: Qpn(qpn), set }, &mut driver.findings);
+        }
+        let destroy = |qpn| DestroyQpIn::default().with_qpn(Qpn(qpn)).0;
+        driver.run(Opcode::DESTROY_QP, &destroy(300), &[0; 16]);
+        assert!(matches!(&driver.findings.list[..], [only] if only.message.ends_with("qp 301")));
+        driver.run(Opcode::DESTROY_QP, &destroy(301), &[0; 16]);
+        assert_eq!((driver.findings.list.len(), driver.findings.seen.len()), (0, 0));
+    }
 }

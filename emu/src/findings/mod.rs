@@ -1,6 +1,7 @@
 //! Findings: the mistakes of a kernel driver that the device has seen.
 
 mod ledger;
+mod object_map;
 pub(crate) mod roles;
 
 use std::collections::HashSet;
@@ -81,23 +82,33 @@ impl fmt::Display for Finding {
     }
 }
 
+/// A mistake that is made again with the same object is one finding.
+type Identity = (FindingKind, u8, u8, Option<CommandName>);
+
+impl Finding {
+    fn identity(&self) -> Identity {
+        (self.kind, self.card, self.function, self.created_by.clone())
+    }
+}
+
 /// The findings of all cards, oldest first.
 #[derive(Default)]
 pub(crate) struct Findings {
     pub list: Vec<Finding>,
-    /// A mistake that is made again with the same object is one finding.
-    seen: HashSet<(FindingKind, u8, u8, Option<CommandName>)>,
+    /// Those of the list.
+    seen: HashSet<Identity>,
 }
 
 impl Findings {
     fn add(&mut self, finding: Finding) {
-        let identity = (finding.kind, finding.card, finding.function, finding.created_by.clone());
-        if self.list.len() < MAX_FINDINGS && self.seen.insert(identity) {
+        if self.list.len() < MAX_FINDINGS && self.seen.insert(finding.identity()) {
             self.list.push(finding);
         }
     }
 
-    fn withdraw(&mut self, finding: &Finding) {
-        self.list.retain(|other| other != finding);
+    /// Says whether the finding was in the list.
+    fn withdraw(&mut self, finding: &Finding) -> bool {
+        let Some(place) = self.list.iter().position(|other| other == finding) else { return false };
+        self.seen.remove(&self.list.remove(place).identity())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use cxemu_ifc::{CreateRqtIn, ModifyRqtIn, RqNum, SetFteIn};
+use cxemu_ifc::{CreateRqtIn, ModifyRqtIn, RqNum, Rqtc, SetFteIn};
 use cxemu_ifc::{DestFormatStruct, DestinationType, FlowCounterList, IdSpace, Layout, Opcode};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -73,8 +73,10 @@ impl Role {
             }
             _ => Effect::None,
         };
-        let kind =
-            if matches!(noun, "RMP" | "XRC_SRQ") { "srq".into() } else { noun.to_lowercase() };
+        let kind = match noun {
+            "RMP" | "XRC_SRQ" => "srq".into(),
+            _ => noun.trim_end_matches("_CONTEXT").to_lowercase(),
+        };
         Self { kind, effect, ids }
     }
 
@@ -100,10 +102,15 @@ fn listed(opcode: Opcode, input: &[u8]) -> Vec<Key> {
     fn items<T: Layout>(input: &[u8], start: usize) -> impl Iterator<Item = T> {
         input.get(start..).unwrap_or_default().chunks_exact(T::SIZE).map(T::from_prefix)
     }
-    let queues = |start| items::<RqNum>(input, start).map(|rq| (IdSpace::Qpn, rq.rq_num().0));
+    let queues = |start, context: Rqtc| {
+        let entries = items::<RqNum>(input, start).take(context.rqt_actual_size().into());
+        entries.map(|rq| (IdSpace::Qpn, rq.rq_num().0)).collect()
+    };
     match opcode {
-        Opcode::CREATE_RQT => queues(CreateRqtIn::SIZE).collect(),
-        Opcode::MODIFY_RQT => queues(ModifyRqtIn::SIZE).collect(),
+        Opcode::CREATE_RQT => {
+            queues(CreateRqtIn::SIZE, CreateRqtIn::from_prefix(input).rqt_context())
+        }
+        Opcode::MODIFY_RQT => queues(ModifyRqtIn::SIZE, ModifyRqtIn::from_prefix(input).ctx()),
         Opcode::SET_FLOW_TABLE_ENTRY => {
             let context = SetFteIn::from_prefix(input).flow_context();
             let count = context.destination_list_size() as usize;
@@ -119,5 +126,28 @@ fn listed(opcode: Opcode, input: &[u8]) -> Vec<Key> {
             destinations.chain(counters).collect()
         }
         _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_of_queues_names_as_many_as_its_actual_size() {
+        let context = Rqtc::default().with_rqt_max_size(4).with_rqt_actual_size(2);
+        let entries = [5, 6, 7, 8].map(u32::to_be_bytes);
+        let input = [&CreateRqtIn::default().with_rqt_context(context).0, entries.as_flattened()];
+        assert_eq!(
+            listed(Opcode::CREATE_RQT, &input.concat()),
+            [5, 6].map(|rq| (IdSpace::Qpn, rq))
+        );
+    }
+
+    #[test]
+    fn kinds_have_the_names_that_the_list_of_objects_gives_them() {
+        let mut listed = crate::control::OBJECT_KINDS.to_vec();
+        listed.retain(|kind| !["device_memory", "multicast_group", "sf"].contains(kind));
+        assert_eq!(kinds(), listed);
     }
 }
