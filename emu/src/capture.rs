@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use az::SaturatingAs;
 use cxemu_net::wire::Encoder;
@@ -14,6 +14,7 @@ use pcap_file::pcapng::blocks::interface_description::{
 };
 use pcap_file::pcapng::{PcapNgWriteError, PcapNgWriter};
 
+use crate::output_file::OutputFile;
 use crate::{Direction, Failure};
 
 /// The direction bits of a packet block's flags.
@@ -21,25 +22,20 @@ const INBOUND: u32 = 1;
 const OUTBOUND: u32 = 2;
 
 struct Output {
-    path: PathBuf,
     writer: PcapNgWriter<BufWriter<File>>,
     /// For each port, one in each direction.
     encoders: Vec<[Encoder; 2]>,
 }
 
-/// The capture file, if there is one. Its first write error ends it.
+/// The capture file, if there is one.
 #[derive(Default)]
-pub(crate) struct Capture {
-    output: Option<Output>,
-    failure: Option<Failure>,
-}
+pub(crate) struct Capture(OutputFile<Output>);
 
-fn failure(path: &Path, error: PcapNgWriteError) -> Failure {
-    let cause = match error {
+fn cause(error: PcapNgWriteError) -> io::Error {
+    match error {
         PcapNgWriteError::Io(cause) => cause,
         other => io::Error::other(other),
-    };
-    Failure::Capture(path.into(), cause)
+    }
 }
 
 impl Capture {
@@ -57,30 +53,23 @@ impl Capture {
             }
             Ok(writer)
         };
-        let writer = start().map_err(|error| failure(path, error))?;
+        let writer = start().map_err(|error| Failure::Capture(path.into(), cause(error)))?;
         let encoders = vec![Default::default(); ports.len()];
-        Ok(Self { output: Some(Output { path: path.into(), writer, encoders }), failure: None })
+        Ok(Self(OutputFile::new(path, Output { writer, encoders })))
     }
 
     /// Records a packet that the station on `port` sends or receives.
     #[inline]
     pub fn record(&mut self, now: Time, port: PortId, direction: Direction, packet: &Packet) {
-        self.attempt(|output| output.write(now, port, direction, packet));
+        self.0.attempt(|output| output.write(now, port, direction, packet).map_err(cause));
     }
 
     pub fn flush(&mut self) {
-        self.attempt(|output| Ok(output.writer.get_mut().flush()?));
+        self.0.attempt(|output| output.writer.get_mut().flush());
     }
 
     pub fn take_failure(&mut self) -> Option<Failure> {
-        self.failure.take()
-    }
-
-    #[inline]
-    fn attempt(&mut self, write: impl FnOnce(&mut Output) -> Result<(), PcapNgWriteError>) {
-        if let Some(Err(error)) = self.output.as_mut().map(write) {
-            self.failure = self.output.take().map(|output| failure(&output.path, error));
-        }
+        self.0.take_failure().map(|(path, cause)| Failure::Capture(path, cause))
     }
 }
 

@@ -32,6 +32,7 @@ mod findings;
 mod function_id;
 mod held;
 mod network;
+mod output_file;
 mod ports;
 mod restrictions;
 mod scenario;

@@ -1,8 +1,8 @@
 //! Commands and events, decoded, as JSON Lines.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io::{BufWriter, Write};
+use std::path::Path;
 
 use cxemu_fw::Incident;
 use cxemu_ifc::{Eqe, Eqn, EventType, Layout, ReplyHeader, Status};
@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 
 use crate::faults::{CommandEffects, RuleId};
 use crate::fields::{CommandKind, Fields};
+use crate::output_file::OutputFile;
 use crate::{Error, Failure, FunctionId};
 
 /// What a line says.
@@ -82,29 +83,14 @@ impl Record {
 
     pub fn incident(rule: RuleId, incident: Incident) -> Self {
         let incident = match incident {
-            Incident::Cable { plugged } => {
-                if plugged {
-                    "link_up"
-                } else {
-                    "link_down"
-                }
-            }
+            Incident::Cable { plugged: true } => "link_up",
+            Incident::Cable { plugged: false } => "link_down",
             Incident::Health(_) => "health",
-            Incident::Counter { frozen } => {
-                if frozen {
-                    "freeze"
-                } else {
-                    "thaw"
-                }
-            }
+            Incident::Counter { frozen: true } => "freeze",
+            Incident::Counter { frozen: false } => "thaw",
             Incident::Reset => "reset",
-            Incident::Bus { present } => {
-                if present {
-                    "return"
-                } else {
-                    "remove"
-                }
-            }
+            Incident::Bus { present: true } => "return",
+            Incident::Bus { present: false } => "remove",
             Incident::Event(..) => "event",
             Incident::Pages(..0) => "return_pages",
             Incident::Pages(_) => "request_pages",
@@ -141,11 +127,10 @@ struct Line {
     record: Record,
 }
 
-/// The trace file, if there is one. Its first write error ends it.
+/// The trace file, if there is one.
 #[derive(Default)]
 pub(crate) struct Trace {
-    file: Option<(PathBuf, BufWriter<File>)>,
-    failure: Option<Failure>,
+    file: OutputFile<BufWriter<File>>,
     /// Whether commands are also shown undecoded.
     pub with_bytes: bool,
 }
@@ -153,11 +138,11 @@ pub(crate) struct Trace {
 impl Trace {
     pub fn create(path: &Path, with_bytes: bool) -> Result<Self, Error> {
         let file = File::create(path).map_err(|cause| Failure::Trace(path.into(), cause))?;
-        Ok(Self { file: Some((path.into(), BufWriter::new(file))), failure: None, with_bytes })
+        Ok(Self { file: OutputFile::new(path, BufWriter::new(file)), with_bytes })
     }
 
     pub fn record(&mut self, now: Time, function: FunctionId, record: impl FnOnce() -> Record) {
-        self.attempt(|file| {
+        self.file.attempt(|file| {
             let (card, function) = (function.card_index(), function.index());
             let line = Line { time_ns: now.0, card, function, record: record() };
             let mut text = serde_json::to_vec(&line)?;
@@ -168,16 +153,10 @@ impl Trace {
     }
 
     pub fn flush(&mut self) {
-        self.attempt(BufWriter::flush);
+        self.file.attempt(BufWriter::flush);
     }
 
     pub fn take_failure(&mut self) -> Option<Failure> {
-        self.failure.take()
-    }
-
-    fn attempt(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
-        if let Some(Err(cause)) = self.file.as_mut().map(|(_, file)| write(file)) {
-            self.failure = self.file.take().map(|(path, _)| Failure::Trace(path, cause));
-        }
+        self.file.take_failure().map(|(path, cause)| Failure::Trace(path, cause))
     }
 }
