@@ -6,7 +6,7 @@ use cxemu_ifc::*;
 use cxemu_net::Mac;
 use cxemu_qpc::{Gid, RocePort, limits};
 
-use super::qp::with_qp;
+use super::queues::with_qp;
 use crate::Function;
 use crate::capabilities::ROCE_V2;
 use crate::error::{CommandError, Result, require};

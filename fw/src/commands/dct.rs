@@ -2,8 +2,10 @@
 
 use cxemu_counters::SetRole;
 use cxemu_ifc::*;
-use cxemu_qpc::{DataPath, Dct, QueueKind, RocePort, limits};
+use cxemu_qpc::{Dct, QueueKind, RocePort, limits};
 
+use super::counters::named_set;
+use super::queues::with_dct;
 use crate::Function;
 use crate::error::{CommandError, Result, require};
 use crate::references::Reference;
@@ -11,18 +13,6 @@ use crate::request::Request;
 
 fn references(context: &Dctc) -> [Reference; 3] {
     [Reference::Pd(context.pd()), Reference::Cq(context.cqn()), Reference::Srq(context.srqn_xrqn())]
-}
-
-fn with_dct<T>(
-    function: &mut Function,
-    dctn: Qpn,
-    act: impl FnOnce(&mut Dct, &mut DataPath) -> T,
-) -> Result<T> {
-    let acted = function.path.with_queue(dctn, |queue, path| match queue {
-        QueueKind::Dct(dct) => Some(act(dct, path)),
-        _ => None,
-    });
-    acted.flatten().ok_or(CommandError::NO_SUCH_OBJECT)
 }
 
 pub(super) fn create(
@@ -33,7 +23,7 @@ pub(super) fn create(
     require(limits::MTUS.contains(&context.mtu()), CommandError::OUT_OF_RANGE)?;
     // In a LAG the number is only an affinity.
     let port = function.path.roce_port(context.port()).unwrap_or(RocePort::First);
-    let set = super::counters::named_set(function, context.counter_set_id(), request.uid)?;
+    let set = named_set(function, context.counter_set_id(), request.uid)?;
     let dctn = function.referring_to(&references(&context), |function| {
         let make = |dctn| QueueKind::Dct(Dct::new(dctn, context, set, port)).into();
         Ok(function.path.queues.insert_with(make)?)

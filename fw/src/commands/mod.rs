@@ -16,6 +16,7 @@ mod lag;
 mod mkey;
 mod pages;
 mod qp;
+mod queues;
 mod rewrites;
 mod rings;
 mod srq;

@@ -1,10 +1,9 @@
 //! Queue pairs.
 
 use cxemu_ifc::*;
-use cxemu_qpc::{
-    Buffer, DataPath, Qp, QueueKind, ReceiveQueue, SendQueue, Transition, TransitionError,
-};
+use cxemu_qpc::{Buffer, Qp, QueueKind, ReceiveQueue, SendQueue, Transition, TransitionError};
 
+use super::queues::with_qp;
 use super::rings;
 use crate::Function;
 use crate::error::{CommandError, Result, require};
@@ -76,19 +75,6 @@ pub(super) fn create(function: &mut Function, request: Request<CreateQpIn>) -> R
         function.path.addresses.gsi.push(qpn);
     }
     Ok(CreateQpOut::default().with_qpn(qpn))
-}
-
-/// Lets `act` work on a QP.
-pub(super) fn with_qp<T>(
-    function: &mut Function,
-    qpn: Qpn,
-    act: impl FnOnce(&mut Qp, &mut DataPath) -> T,
-) -> Result<T> {
-    let acted = function.path.with_queue(qpn, |queue, path| match queue {
-        QueueKind::Qp(qp) => Some(act(qp, path)),
-        _ => None,
-    });
-    acted.flatten().ok_or(CommandError::NO_SUCH_OBJECT)
 }
 
 fn modify(

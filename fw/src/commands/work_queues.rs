@@ -5,6 +5,7 @@ use cxemu_ifc::*;
 use cxemu_qpc::{Order, QueueKind, ReceiveQueue, Rq, Sq, Strides};
 
 use super::counters::named_set;
+use super::queues::{with_rq, with_sq};
 use super::rings;
 use crate::Function;
 use crate::error::{CommandError, Result, require};
@@ -37,14 +38,6 @@ fn sq_references(context: &Sqc) -> Vec<Reference> {
         .collect()
 }
 
-fn with_sq<T>(function: &mut Function, sqn: Qpn, act: impl FnOnce(&mut Sq) -> T) -> Result<T> {
-    let acted = function.path.with_queue(sqn, |queue, _| match queue {
-        QueueKind::Sq(sq) => Some(act(sq)),
-        _ => None,
-    });
-    acted.flatten().ok_or(CommandError::NO_SUCH_OBJECT)
-}
-
 pub(super) fn create_sq(
     function: &mut Function,
     request: Request<CreateSqIn>,
@@ -69,7 +62,7 @@ pub(super) fn modify_sq(
     request: Request<ModifySqIn>,
 ) -> Result<ReplyHeader> {
     require(request.modify_bitmask() == 0, CommandError::UNSUPPORTED)?;
-    with_sq(function, request.sqn(), |sq| {
+    with_sq(function, request.sqn(), |sq, _| {
         check_transition(sq.query().state(), request.sq_state(), request.ctx().state())?;
         sq.set_state(request.now, request.ctx().state());
         Ok(ReplyHeader::default())
@@ -77,14 +70,14 @@ pub(super) fn modify_sq(
 }
 
 pub(super) fn query_sq(function: &mut Function, request: Request<QuerySqIn>) -> Result<QuerySqOut> {
-    Ok(QuerySqOut::default().with_sq_context(with_sq(function, request.sqn(), |sq| sq.query())?))
+    Ok(QuerySqOut::default().with_sq_context(with_sq(function, request.sqn(), |sq, _| sq.query())?))
 }
 
 pub(super) fn destroy_sq(
     function: &mut Function,
     request: Request<DestroySqIn>,
 ) -> Result<ReplyHeader> {
-    let context = with_sq(function, request.sqn(), |sq| sq.query())?;
+    let context = with_sq(function, request.sqn(), |sq, _| sq.query())?;
     function.path.remove_queue(request.sqn())?;
     function.release(&sq_references(&context));
     Ok(ReplyHeader::default())
@@ -98,14 +91,6 @@ fn rq_references(context: &Rqc) -> Vec<Reference> {
         (_, pd) => Some(Reference::Pd(pd)),
     };
     source.into_iter().chain([Reference::Cq(context.cqn())]).collect()
-}
-
-fn with_rq<T>(function: &mut Function, rqn: Qpn, act: impl FnOnce(&mut Rq) -> T) -> Result<T> {
-    let acted = function.path.with_queue(rqn, |queue, _| match queue {
-        QueueKind::Rq(rq) => Some(act(rq)),
-        _ => None,
-    });
-    acted.flatten().ok_or(CommandError::NO_SUCH_OBJECT)
 }
 
 pub(super) fn create_rq(
@@ -151,7 +136,7 @@ pub(super) fn modify_rq(
     let new_set = (selected & COUNTER_SET != 0)
         .then(|| named_set(function, given.counter_set_id(), request.uid))
         .transpose()?;
-    with_rq(function, request.rqn(), |rq| {
+    with_rq(function, request.rqn(), |rq, _| {
         check_transition(rq.context.state(), request.rq_state(), given.state())?;
         if selected & VLAN_STRIPPING != 0 {
             rq.context.set_vsd(given.vsd());
@@ -171,14 +156,14 @@ pub(super) fn modify_rq(
 }
 
 pub(super) fn query_rq(function: &mut Function, request: Request<QueryRqIn>) -> Result<QueryRqOut> {
-    Ok(QueryRqOut::default().with_rq_context(with_rq(function, request.rqn(), |rq| rq.query())?))
+    Ok(QueryRqOut::default().with_rq_context(with_rq(function, request.rqn(), |rq, _| rq.query())?))
 }
 
 pub(super) fn destroy_rq(
     function: &mut Function,
     request: Request<DestroyRqIn>,
 ) -> Result<ReplyHeader> {
-    let context = with_rq(function, request.rqn(), |rq| rq.query())?;
+    let context = with_rq(function, request.rqn(), |rq, _| rq.query())?;
     function.path.remove_queue(request.rqn())?;
     function.release(&rq_references(&context));
     Ok(ReplyHeader::default())
