@@ -74,18 +74,25 @@ pub struct Reports {
     html: Option<PathBuf>,
 }
 
+impl Reports {
+    /// Prints the summary, and writes the reports that were asked for.
+    fn make(&self, results: &Results) -> Result<()> {
+        writeln!(stdout(), "{results}").context("cannot print the summary")?;
+        self.junit.iter().try_for_each(|path| results.write_junit(path))?;
+        self.html.iter().try_for_each(|path| results.write_html(path))
+    }
+}
+
 pub fn execute(command: Command, monitor: &Monitor) -> Result<u8> {
-    let (results, reports) = match command {
-        Command::Run(args) => (run_campaign(&args, monitor)?, args.reports),
+    let results = match command {
+        Command::Run(args) => run_campaign(&args, monitor)?,
         Command::Merge { shards, results, reports } => {
             let merged = Results::merge(&shards)?;
             results.iter().try_for_each(|path| merged.write(path))?;
-            (merged, reports)
+            reports.make(&merged)?;
+            merged
         }
     };
-    writeln!(stdout(), "{results}")?;
-    reports.junit.iter().try_for_each(|path| results.write_junit(path))?;
-    reports.html.iter().try_for_each(|path| results.write_html(path))?;
     Ok((!results.passed()).into())
 }
 
@@ -120,5 +127,11 @@ fn run_campaign(args: &RunArgs, monitor: &Monitor) -> Result<Results> {
         .unwrap_or(NonZero::<usize>::MIN);
     let (shard, only, restart) = (args.shard, args.only.clone(), args.restart);
     let settings = Settings { guest, command, options, shard, only, jobs, results, restart };
-    campaign.run(&settings, &Cache::from_env(monitor.clone())?)
+    let results = campaign.run(&settings, &Cache::from_env(monitor.clone())?)?;
+    // The same command would now start anew, and discard them.
+    args.reports.make(&results).with_context(|| {
+        let file = settings.results.display();
+        format!("all results are in {file} for `cxemu campaign merge`, but a report failed")
+    })?;
+    Ok(results)
 }

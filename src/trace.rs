@@ -164,7 +164,7 @@ impl Line {
 }
 
 /// Visits the selected lines as they come. A last one that is cut short is left out.
-fn read(args: &Args, mut visit: impl FnMut(&Line) -> io::Result<()>) -> Result<()> {
+fn read(args: &Args, mut visit: impl FnMut(&Line) -> Result<()>) -> Result<()> {
     let name = args.file.display();
     let mut input: Box<dyn BufRead> = match args.file.to_str() {
         Some("-") => Box::new(io::stdin().lock()),
@@ -192,20 +192,20 @@ fn read(args: &Args, mut visit: impl FnMut(&Line) -> io::Result<()>) -> Result<(
 pub fn execute(args: &Args) -> Result<u8> {
     let Some(path) = &args.perfetto else {
         let mut out = io::stdout().lock();
-        return read(args, |line| writeln!(out, "{}", line.text(args.zeros))).map(|()| 0);
+        return read(args, |line| Ok(writeln!(out, "{}", line.text(args.zeros))?)).map(|()| 0);
     };
     let same =
         path.canonicalize().is_ok_and(|path| args.file.canonicalize().is_ok_and(|it| it == path));
     ensure!(!same, "--perfetto would overwrite the trace");
     let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
     let (mut out, mut tracks, mut separator) = (BufWriter::new(file), Vec::new(), "");
-    write!(out, r#"{{"traceEvents":["#)?;
+    let failure = || format!("cannot write {}", path.display());
+    write!(out, r#"{{"traceEvents":["#).with_context(failure)?;
     read(args, |line| {
         line.perfetto(&mut tracks).iter().try_for_each(|event| {
-            writeln!(out, "{}{event}", std::mem::replace(&mut separator, ","))
+            writeln!(out, "{}{event}", std::mem::replace(&mut separator, ",")).with_context(failure)
         })
     })?;
-    writeln!(out, "]}}")?;
-    out.flush()?;
+    writeln!(out, "]}}").and_then(|()| out.flush()).with_context(failure)?;
     Ok(0)
 }

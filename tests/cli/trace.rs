@@ -66,4 +66,5 @@ fn the_timeline_has_microseconds_and_a_named_track_for_each_line() {
         ])
     );
     assert_ends(&trace(TRACE, "--perfetto ./t").0, 125, &["overwrite"]);
+    assert_ends(&trace(TRACE, "--perfetto /dev/full").0, 125, &["/dev/full: No space left"]);
 }

@@ -124,17 +124,37 @@ it's small on latest: 4 cases, 3 passed, 1 check_failed
     let (status, merged, _) = finish(cxemu(folder, &["campaign", "merge", &shards[0], &shards[1]]));
     assert_eq!((status, merged), (1, summary.clone()));
 
-    for option in ["--results", "--junit", "--html"] {
-        let merge = ["campaign", "merge", "it's small.latest.jsonl", option, "/dev/full"];
-        let (status, _, messages) = finish(cxemu(folder, &merge));
-        assert!(status == 125 && messages.contains("No space left"));
-    }
-
     let line = shlex::split(summary.lines().nth(1).unwrap()).unwrap();
     let mut again = cxemu(folder, &[]);
     again.args(&line[1..]);
     let (status, log, _) = finish(again);
     assert!(status == 1 && log.contains(r#"<b>"lost" & 17 left</b>"#));
+}
+
+#[test]
+fn a_merge_that_cannot_write_names_the_file_and_keeps_its_old_results() {
+    const RESULTS: &str = r#"{"type":"campaign","version":1,"name":"n","digest":"d","kernel":"latest","seed":1,"shard":{"number":1,"count":1},"known":[],"cases":[["a"]]}
+{"type":"case","rules":["a"],"verdict":"passed","seconds":1.0}
+"#;
+    let folder = tempfile::tempdir().unwrap();
+    let results = folder.path().join("r");
+    fs::write(&results, RESULTS).unwrap();
+    let merge = |option, file| cxemu(folder.path(), &["campaign", "merge", "r", option, file]);
+    for option in ["--results", "--junit", "--html"] {
+        let (status, _, messages) = finish(merge(option, "/dev/full"));
+        assert!(status == 125 && messages.contains("`/dev/full`: No space left"));
+    }
+
+    // No file can grow, as on a full disk.
+    let (in_place, mut cramped) = (merge("--results", "r"), Command::new("sh"));
+    cramped.args(["-c", r#"trap '' XFSZ; ulimit -f 0; exec "$0" "$@""#]).current_dir(&folder);
+    cramped.arg(in_place.get_program()).args(in_place.get_args());
+    let (status, _, messages) = finish(cramped);
+    assert!(status == 125 && messages.contains("cannot write r: File too large"));
+    assert_eq!(fs::read_to_string(&results).unwrap(), RESULTS);
+    assert_eq!(finish(in_place).0, 0);
+    assert_eq!(fs::read_to_string(&results).unwrap(), RESULTS);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
 }
 
 #[test]

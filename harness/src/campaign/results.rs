@@ -8,10 +8,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use fs_err::{self as fs, File};
 use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
 
 use super::{Case, Shard, Verdict};
 
 const VERSION: u32 = 1;
+/// How every results file starts.
+const OPENING: &[u8] = br#"{"type":"campaign","#;
 
 /// What the results are of.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,9 +101,14 @@ fn line(value: &impl Serialize) -> Result<Vec<u8>> {
     Ok(line)
 }
 
-/// The bytes up to the last newline. A run that is killed can leave half a line after it.
+/// The bytes up to the last newline. A kill or a full disk can leave half a line after it.
 fn whole_lines(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1)]
+}
+
+/// Whether the file holds nothing, or no more than a part of its header.
+fn is_unbegun(bytes: &[u8]) -> bool {
+    whole_lines(bytes).is_empty() && (bytes.starts_with(OPENING) || OPENING.starts_with(bytes))
 }
 
 impl Results {
@@ -161,16 +169,29 @@ impl Results {
         Ok(Self { header, cases })
     }
 
-    /// Writes a results file.
+    /// Writes a results file. If that fails, a file that was there stays as it is.
     pub fn write(&self, path: &Path) -> Result<()> {
         let lines = [line(&self.header)].into_iter().chain(self.cases.iter().map(line));
-        Ok(fs::write(path, lines.collect::<Result<Vec<_>>>()?.concat())?)
+        let bytes = lines.collect::<Result<Vec<_>>>()?.concat();
+        let Some(old) = path.symlink_metadata().ok().filter(|old| old.is_file()) else {
+            return Ok(fs::write(path, bytes)?);
+        };
+        let replace = || {
+            let (mut new, name) = NamedTempFile::new_in(path.with_file_name("."))?.into_parts();
+            new.set_permissions(old.permissions())?;
+            new.write_all(&bytes)?;
+            new.sync_data()?;
+            anyhow::Ok(name.persist(path)?)
+        };
+        replace().with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
 /// The results file of a run that is under way.
 pub(super) struct Journal {
     file: File,
+    /// The length of the file's whole lines.
+    stored: u64,
     /// What an unfinished run with the same header has left.
     pub unfinished: Option<Results>,
 }
@@ -189,7 +210,7 @@ impl Journal {
         ensure!(file.metadata()?.is_file(), "{} is not an ordinary file", path.display());
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        let earlier = (!bytes.is_empty() && !restart).then(|| Results::parse(&bytes)).transpose();
+        let earlier = (!is_unbegun(&bytes) && !restart).then(|| Results::parse(&bytes)).transpose();
         let earlier =
             earlier.with_context(|| format!("{} (--restart overwrites it)", path.display()))?;
         let unfinished = earlier.filter(|results| !results.missing().is_empty());
@@ -200,21 +221,26 @@ impl Journal {
                  --results, or --restart to discard it",
                 path.display()
             );
-            file.set_len(whole_lines(&bytes).len() as u64)?;
         }
-        Ok(Self { file, unfinished })
+        Ok(Self { file, stored: whole_lines(&bytes).len() as u64, unfinished })
     }
 
     /// Empties the file and writes its header.
     pub fn begin(&mut self, header: &Header) -> Result<()> {
-        self.file.set_len(0)?;
+        self.stored = 0;
         self.append(header)
     }
 
-    /// Puts a line on the disk.
+    /// Puts a line on the disk, in place of any half line that a failed write has left.
     pub fn append(&mut self, value: &impl Serialize) -> Result<()> {
-        self.file.write_all(&line(value)?)?;
-        Ok(self.file.sync_data()?)
+        let line = line(value)?;
+        if self.file.metadata()?.len() > self.stored {
+            self.file.set_len(self.stored)?;
+        }
+        self.file.write_all(&line)?;
+        self.file.sync_data()?;
+        self.stored += line.len() as u64;
+        Ok(())
     }
 }
 
@@ -253,6 +279,26 @@ mod tests {
     }
 
     #[test]
+    fn a_full_disk_is_named_and_spoils_no_result() {
+        let folder = tempfile::tempdir().unwrap();
+        let Results { header, cases } = Results::parse(STORED.as_bytes()).unwrap();
+        // The disk was full already when an earlier run wrote its header.
+        let path = stored(folder.path(), "r", &STORED[..50]);
+        let mut journal = Journal::open(&path, &header, false).unwrap();
+        journal.begin(&header).and_then(|()| journal.append(&cases[0])).unwrap();
+
+        let full = File::options().append(true).open("/dev/full").unwrap();
+        let mut disk = std::mem::replace(&mut journal.file, full);
+        let error = journal.append(&cases[1]).unwrap_err().to_string();
+        assert!(error.contains("/dev/full") && error.contains("No space left"), "{error}");
+        // It took a part of the line, and has room again when another job ends its case.
+        disk.write_all(br#"{"type":"ca"#).unwrap();
+        journal.file = disk;
+        journal.append(&cases[1]).unwrap();
+        assert_eq!(Results::read(&path).unwrap().cases, cases);
+    }
+
+    #[test]
     fn another_runs_work_and_a_foreign_file_are_left_alone() {
         let folder = tempfile::tempdir().unwrap();
         let header = Results::parse(STORED.as_bytes()).unwrap().header;
@@ -260,6 +306,7 @@ mod tests {
             (STORED.replace(r#""d","kernel""#, r#""e","kernel""#), "unfinished run of another"),
             (STORED.replace(r#""version":1"#, r#""version":2"#), "version 1, not 2"),
             ("notes\n".into(), "not a file of a campaign's results"),
+            ("notes".into(), "not a file of a campaign's results"),
         ] {
             let path = stored(folder.path(), "r", &text);
             let error = Journal::open(&path, &header, false).err().unwrap();

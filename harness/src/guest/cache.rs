@@ -1,11 +1,12 @@
 //! The cache folder: entries that are whole or absent, and scratch folders that do not pile up.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{DirBuilder, File, TryLockError};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use fs_err as fs;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
@@ -94,7 +95,7 @@ impl Cache {
 
     /// Removes an entry. It is moved first, so that no half is left.
     pub fn remove(&self, entry: &Entry) -> Result<()> {
-        Ok(fs_err::rename(&entry.path, self.scratch()?.path().join("old"))?)
+        Ok(fs::rename(&entry.path, self.scratch()?.path().join("old"))?)
     }
 
     /// The versions of the packages in all entries that agree with the lock file in use.

@@ -28,13 +28,13 @@ mod terminal;
 mod visitor;
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use cxemu_emu::Scenario;
+use fs_err::{self as fs, File};
 
 pub use cache::{Cache, Entry};
 pub(crate) use cache::{Scratch, digest};
@@ -192,7 +192,8 @@ impl Guest {
         });
         let root = root.transpose()?;
         let log_file = self.kernel_log.as_ref().map(|path| {
-            File::create(path).with_context(|| format!("cannot create {}", path.display()))
+            let file = std::fs::File::create(path).map(|file| File::from_parts(file, path));
+            file.with_context(|| format!("cannot create {}", path.display()))
         });
         let log_file = log_file.transpose()?;
         self.scenario.as_ref().map(Scenario::validate).transpose()?;

@@ -3,7 +3,6 @@
 //! The guest's init writes the lines of [`Report`] to the status port. The host writes
 //! `close STREAM` when nobody reads an output any more, and `resize ROWS COLUMNS`.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::thread::{self, JoinHandle};
@@ -11,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use crossbeam::channel::{Receiver, RecvTimeoutError, bounded};
+use fs_err::File;
 
 use super::machine::Lines;
 use super::monitor::POLL;
