@@ -9,6 +9,7 @@ use cxemu_emu::{Finding, MAX_PORTS, RuleId, RuleReport, Target, parse_number};
 use serde_json::Value;
 
 use crate::options::ControlOption;
+use crate::trace::plain;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -214,10 +215,7 @@ fn print_ports(out: &mut impl Write, ports: &Value) -> io::Result<()> {
 /// Ends a line with `name=value` words.
 fn print_members(out: &mut impl Write, object: &Value) -> io::Result<()> {
     for (name, value) in members(object) {
-        match value {
-            Value::String(text) => write!(out, " {name}={text}")?,
-            other => write!(out, " {name}={other}")?,
-        }
+        write!(out, " {name}={}", plain(value))?;
     }
     writeln!(out)
 }

@@ -70,7 +70,8 @@ fn flatten<'a>(prefix: &str, fields: &'a Map<String, Value>, all: &mut Vec<(Stri
     }
 }
 
-fn plain(value: &Value) -> String {
+/// A value as text, with no quotes around a string.
+pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 

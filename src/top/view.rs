@@ -53,12 +53,16 @@ fn scaled(value: f64) -> String {
     }
 }
 
+/// A counter that has wrapped or was cleared has grown by at least its value.
+fn growth(before: u64, now: u64) -> u64 {
+    now.checked_sub(before).unwrap_or(now)
+}
+
 impl Change<'_> {
-    /// A counter that has wrapped or was cleared has grown by at least its value.
     fn growth(&self, name: &str) -> u64 {
         let [before, now] =
             [self.before, self.now].map(|port| port.counters.get(name).map_or(0, |it| *it));
-        now.checked_sub(before).unwrap_or(now)
+        growth(before, now)
     }
 
     fn rate(&self, amount: u64) -> String {
@@ -109,8 +113,7 @@ impl Change<'_> {
         self.now.objects.qp.iter().map(move |qp| {
             let before = earlier.get(&qp.id);
             let (sent, received) = before.map_or((0, 0), |qp| (qp.tx_bytes, qp.rx_bytes));
-            let moved = [(qp.tx_bytes, sent), (qp.rx_bytes, received)]
-                .map(|(now, before)| now.checked_sub(before).unwrap_or(now));
+            let moved = [growth(sent, qp.tx_bytes), growth(received, qp.rx_bytes)];
             let alarm = match qp.state.contains("ERR") {
                 false => Alarm::None,
                 true if before.is_some_and(|before| before.state == qp.state) => Alarm::Earlier,

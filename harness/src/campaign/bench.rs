@@ -12,6 +12,7 @@ use cxemu_emu::control::{self, Request};
 use serde::de::DeserializeOwned;
 
 use super::Campaign;
+use crate::guest::threads::or_panic;
 use crate::guest::{Cache, Guest, Monitor, Outcome, POLL, Scratch, Streams, Trouble};
 
 /// A part of a case.
@@ -129,8 +130,7 @@ impl Bench {
         let ended = || self.guest.as_ref().is_some_and(JoinHandle::is_finished);
         self.user.wait_for(|| Ok((ended() || Instant::now() >= deadline).then_some(())))?;
         let Some(guest) = self.guest.take_if(|guest| guest.is_finished()) else { return Ok(None) };
-        let outcome = guest.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        outcome.context("a guest of the campaign failed").map(Some)
+        or_panic(guest.join()).context("a guest of the campaign failed").map(Some)
     }
 }
 

@@ -11,8 +11,7 @@ mod worker;
 
 use std::num::NonZero;
 use std::path::PathBuf;
-use std::sync::Mutex;
-use std::thread;
+use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -21,13 +20,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 pub use file::Campaign;
 pub use plan::{Case, Shard};
-pub use report::Group;
 use results::Journal;
 pub use results::{CaseResult, Failure, Header, Results};
 pub use verdict::Verdict;
 pub use worker::Trial;
 use worker::Worker;
 
+use crate::guest::threads::share_out;
 use crate::guest::{Cache, Guest, digest};
 
 /// A sweep takes the commands that this many runs have in common, since timers send some too.
@@ -55,10 +54,20 @@ pub struct Settings {
 
 /// What the workers share.
 struct Progress {
-    /// The next is last.
-    waiting: Vec<Case>,
     results: Results,
     journal: Journal,
+}
+
+impl Progress {
+    /// Returns a line for the user if the case is the first to fail for its cause.
+    fn store(&mut self, result: CaseResult) -> Result<Option<String>> {
+        self.journal.append(&result)?;
+        let mut earlier = self.results.cases.iter().flat_map(|case| &case.failure);
+        let new = result.failure.as_ref().filter(|new| earlier.all(|old| old.cause != new.cause));
+        let news = new.map(|new| format!("{}: {}", new.fewest_rules, new.cause));
+        self.results.cases.push(result);
+        Ok(news)
+    }
 }
 
 impl Campaign {
@@ -103,22 +112,26 @@ impl Campaign {
             Results { header, cases: Vec::new() }
         };
 
-        let waiting: Vec<_> = results.missing().into_iter().rev().collect();
+        let waiting = results.missing();
         let jobs = settings.jobs.get().min(waiting.len());
         cache.monitor.say(format_args!("{} cases to run, {jobs} at once", waiting.len()));
         let style = ProgressStyle::with_template("[{bar:30}] {pos}/{len}, {eta} left")?;
         let bar = ProgressBar::new(waiting.len() as u64).with_style(style.progress_chars("=> "));
-        let progress = Mutex::new(Progress { waiting, results, journal });
+        let progress = Mutex::new(Progress { results, journal });
         let others = std::iter::repeat_with(|| Worker::new(self, guest.clone(), cache));
-        let worked: Result<()> = thread::scope(|scope| {
-            let start = |worker| scope.spawn(|| work(worker, settings, &progress, &bar, cache));
-            let threads: Vec<_> = [first].into_iter().chain(others).take(jobs).map(start).collect();
-            let mut ends = threads.into_iter().map(|thread| thread.join());
-            ends.try_for_each(|end| end.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        let workers = [first].into_iter().chain(others).take(jobs);
+        let worked = share_out(workers, waiting, |worker, case| {
+            let result = judge(worker, case, settings)?;
+            let mut progress = progress.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some(news) = progress.store(result)? {
+                bar.suspend(|| cache.monitor.say(news));
+            }
+            bar.inc(1);
+            Ok(())
         });
         bar.finish_and_clear();
         worked?;
-        Ok(progress.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner()).results)
+        Ok(progress.into_inner().unwrap_or_else(PoisonError::into_inner).results)
     }
 }
 
@@ -131,37 +144,6 @@ fn check_targets<'a, 'b>(
     let rules = cases.into_iter().flat_map(|case| &case.0).map(|rule| Rule::parse(rule));
     Scenario { faults: rules.collect::<Result<_, _>>()?, ..scenario.clone() }.validate()?;
     Ok(scenario)
-}
-
-/// Takes cases until none is left. An error leaves none for the other workers either.
-fn work(
-    mut worker: Worker,
-    settings: &Settings,
-    progress: &Mutex<Progress>,
-    bar: &ProgressBar,
-    cache: &Cache,
-) -> Result<()> {
-    let lock = || progress.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-    let mut run = |case| {
-        let result = judge(&mut worker, case, settings)?;
-        let Progress { results, journal, .. } = &mut *lock();
-        journal.append(&result)?;
-        if let Some(Failure { cause, fewest_rules, .. }) = &result.failure
-            && !results
-                .cases
-                .iter()
-                .flat_map(|case| &case.failure)
-                .any(|other| other.cause == *cause)
-        {
-            bar.suspend(|| cache.monitor.say(format_args!("{fewest_rules}: {cause}")));
-        }
-        results.cases.push(result);
-        bar.inc(1);
-        anyhow::Ok(())
-    };
-    std::iter::from_fn(|| lock().waiting.pop())
-        .try_for_each(&mut run)
-        .inspect_err(|_| lock().waiting.clear())
 }
 
 fn judge(worker: &mut Worker, rules: Case, settings: &Settings) -> Result<CaseResult> {

@@ -11,7 +11,7 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use super::{CaseResult, Failure, Results, Verdict};
 
 /// The cases that failed in one way.
-pub struct Group<'a> {
+pub(super) struct Group<'a> {
     /// The kind of failure.
     pub verdict: Verdict,
     /// That of the case which needs the fewest rules.
@@ -28,7 +28,7 @@ impl Results {
     }
 
     /// The failures, the gravest first. The order in which cases ended makes no difference.
-    pub fn groups(&self) -> Vec<Group<'_>> {
+    pub(super) fn groups(&self) -> Vec<Group<'_>> {
         let mut failed: Vec<_> =
             self.cases.iter().filter_map(|case| Some((case.failure.as_ref()?, case))).collect();
         failed.sort_by_key(|(failure, case)| {

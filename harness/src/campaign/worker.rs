@@ -83,6 +83,40 @@ impl Course {
             .iter()
             .try_for_each(|&rule| bench.ask::<()>(&Request::FaultRemove { rule }).map(drop))
     }
+
+    /// Stops a guest in which something went wrong, and adds what its end tells.
+    fn examine(&mut self, bench: Bench) -> Result<()> {
+        let step = self.last.unwrap_or(Step::CleanUp);
+        let Some(outcome) = bench.finish()? else {
+            self.failures.push(verdict::hang(step, ""));
+            return Ok(());
+        };
+        let kernel_log: Vec<_> = outcome.kernel_log.lines().collect();
+        let trouble = outcome.kernel_log.trouble();
+        self.failures.extend(trouble.map(|trouble| verdict::kernel(trouble, &kernel_log)));
+        if !outcome.findings().is_empty() {
+            self.failures.push(verdict::findings(outcome.findings()));
+            self.log
+                .extend(outcome.findings().iter().map(|finding| format!("Finding: {finding}\n")));
+        }
+        if self.failures.is_empty() {
+            self.failures.push(match outcome.ending {
+                Ending::Hung(_) | Ending::TimedOut(_) => verdict::hang(step, ""),
+                Ending::Stopped => {
+                    (Verdict::CheckFailed, format!("the guest stopped in the {step}"))
+                }
+                _ => bail!(
+                    "a guest of the campaign failed: {}",
+                    outcome.explanation().unwrap_or_default()
+                ),
+            });
+        }
+        self.log += &format!("The kernel's log:\n{}\n", kernel_log.join("\n"));
+        if self.reports.is_empty() {
+            self.reports = outcome.cards.map(|cards| cards.unfired_faults).unwrap_or_default();
+        }
+        Ok(())
+    }
 }
 
 pub(super) struct Worker<'a> {
@@ -168,41 +202,5 @@ impl<'a> Worker<'a> {
             .zip(reports)
             .map(|((name, _), report)| (name, report.matched))
             .collect())
-    }
-}
-
-impl Course {
-    /// Stops a guest in which something went wrong, and adds what its end tells.
-    fn examine(&mut self, bench: Bench) -> Result<()> {
-        let step = self.last.unwrap_or(Step::CleanUp);
-        let Some(outcome) = bench.finish()? else {
-            self.failures.push(verdict::hang(step, ""));
-            return Ok(());
-        };
-        let kernel_log: Vec<_> = outcome.kernel_log.lines().collect();
-        let trouble = outcome.kernel_log.trouble();
-        self.failures.extend(trouble.map(|trouble| verdict::kernel(trouble, &kernel_log)));
-        if !outcome.findings().is_empty() {
-            self.failures.push(verdict::findings(outcome.findings()));
-            self.log
-                .extend(outcome.findings().iter().map(|finding| format!("Finding: {finding}\n")));
-        }
-        if self.failures.is_empty() {
-            self.failures.push(match outcome.ending {
-                Ending::Hung(_) | Ending::TimedOut(_) => verdict::hang(step, ""),
-                Ending::Stopped => {
-                    (Verdict::CheckFailed, format!("the guest stopped in the {step}"))
-                }
-                _ => bail!(
-                    "a guest of the campaign failed: {}",
-                    outcome.explanation().unwrap_or_default()
-                ),
-            });
-        }
-        self.log += &format!("The kernel's log:\n{}\n", kernel_log.join("\n"));
-        if self.reports.is_empty() {
-            self.reports = outcome.cards.map(|cards| cards.unfired_faults).unwrap_or_default();
-        }
-        Ok(())
     }
 }

@@ -7,12 +7,11 @@ mod verdict;
 use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 
+use crate::guest::threads::share_out;
 use crate::guest::{Cache, Guest, Kernel};
 use boot::Boot;
 use recipe::fits;
@@ -111,23 +110,10 @@ impl Gallery {
     ) -> Result<Vec<Row<'a>>> {
         let (mut rows, boots) = plan(recipes, settings);
         ensure!(!boots.is_empty(), "nothing to run: no recipe fits this kernel and these options");
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let mut done = Vec::new();
-            while let Some(boot) = boots.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let verdicts = boot.run(self, settings, cache);
-                let stop_others = |_: &_| next.store(boots.len(), Ordering::Relaxed);
-                done.push((boot, verdicts.inspect_err(stop_others)?));
-            }
-            anyhow::Ok(done)
-        };
-        let done: Result<Vec<_>> = thread::scope(|scope| {
-            let jobs = settings.jobs.get().min(boots.len());
-            let workers: Vec<_> = (0..jobs).map(|_| scope.spawn(work)).collect();
-            let results = workers.into_iter().map(|worker| worker.join());
-            results.map(|result| result.unwrap_or_else(|p| std::panic::resume_unwind(p))).collect()
-        });
-        for (boot, verdicts) in done?.into_iter().flatten() {
+        let done = share_out(0..settings.jobs.get(), boots, |_job, boot| {
+            boot.run(self, settings, cache).map(|verdicts| (boot, verdicts))
+        })?;
+        for (boot, verdicts) in done {
             for ((recipe, _), verdict) in boot.checks.iter().zip(verdicts) {
                 for row in rows.iter_mut().filter(|row| row.recipe.number == recipe.number) {
                     let cell = if boot.bug.is_some() { &mut row.broken } else { &mut row.stock };

@@ -10,6 +10,7 @@ use fs_err as fs;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
+use super::files::files_below;
 use super::{Monitor, Pins};
 
 /// Where QEMU, kernels and guest images are kept, and where they come from.
@@ -215,13 +216,7 @@ fn try_lock(file: &File) -> Result<bool> {
 
 /// Puts the files on disk, so that a power cut cannot leave an entry with holes.
 fn sync_tree(folder: &Path) -> Result<()> {
-    for file in walkdir::WalkDir::new(folder) {
-        let file = file?;
-        if file.file_type().is_file() {
-            File::open(file.path())?.sync_data()?;
-        }
-    }
-    Ok(())
+    files_below(folder)?.iter().try_for_each(|file| Ok(fs::File::open(file)?.sync_data()?))
 }
 
 /// See [`Cache::workshop`].

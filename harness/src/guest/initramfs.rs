@@ -11,7 +11,7 @@ use cpio::newc::{self, Builder, ModeFileType};
 use fs_err::{self as fs, File};
 
 use super::Monitor;
-use super::prepare::image::files_ending;
+use super::files::files_below;
 use super::program::{Dependencies, loaded_part};
 
 const SCRIPTS: &[(&str, &str)] = &[
@@ -55,7 +55,7 @@ impl Initramfs {
 
     /// Lays the files below `folder` over the guest's root.
     pub fn add_over_root(&mut self, folder: &Path) -> Result<()> {
-        for file in files_ending(folder, "")? {
+        for file in files_below(folder)? {
             let name = format!("upper/{}", file.strip_prefix(folder)?.display());
             self.add(&name, 0o644, &fs::read(&file)?)?;
         }

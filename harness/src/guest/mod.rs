@@ -13,6 +13,7 @@
 mod cache;
 mod cards;
 mod doctor;
+mod files;
 mod initramfs;
 mod kernel_log;
 mod machine;
@@ -25,6 +26,7 @@ mod program;
 mod session;
 mod streams;
 mod terminal;
+pub(crate) mod threads;
 mod visitor;
 
 use std::ffi::{OsStr, OsString};

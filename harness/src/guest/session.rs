@@ -17,6 +17,7 @@ use super::monitor::POLL;
 use super::process::{Process, lines};
 use super::streams::{self, Relay};
 use super::terminal::{self, RawMode};
+use super::threads::or_panic;
 use super::{Ending, Guest, KernelLog, Monitor, Streams};
 
 /// How long output may still take to drain after the guest was stopped.
@@ -132,7 +133,7 @@ impl<'a> Session<'a> {
             thread::sleep(POLL / 10);
         }
         let ending = ending?;
-        let console = self.console.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let console = or_panic(self.console.join());
         let mut kernel_log = console.context("cannot write the kernel's log")?;
         kernel_log.note_taint(self.taint);
         Ok((ending, kernel_log))

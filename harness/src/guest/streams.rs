@@ -12,6 +12,8 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 use rustix::{process, termios};
 
+use super::threads::or_panic;
+
 /// Where a command's input comes from and its output goes.
 pub struct Streams {
     /// Its standard input.
@@ -91,7 +93,7 @@ impl Relay {
         let Some(thread) = self.thread.take_if(|thread| thread.is_finished()) else {
             return Ok(false);
         };
-        match thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+        match or_panic(thread.join()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.closed = true,
             result => {
                 result.with_context(|| format!("cannot write the command's {}", self.name))?

@@ -65,6 +65,15 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
+    /// The tree in the cache's entry `name`, which is unpacked as the `job` if it is absent.
+    pub fn cached(&self, cache: &Cache, name: &str, recipe: &[&str], job: &str) -> Result<Tree> {
+        let entry = cache.entry(name, recipe, |scratch, output| {
+            let bar = cache.monitor.progress(job, UNPACK_STEPS)?;
+            Ok(fs::rename(self.unpack(cache, scratch, &bar)?.0, output.join("tree"))?)
+        })?;
+        Ok(Tree(entry.join("tree")))
+    }
+
     /// Unpacks into a new folder in `scratch`. No maintainer script runs.
     pub fn unpack(&self, cache: &Cache, scratch: &Path, bar: &ProgressBar) -> Result<Tree> {
         ensure!(cfg!(target_arch = "x86_64"), "guests need an x86-64 host");

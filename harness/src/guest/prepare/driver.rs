@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fs_err as fs;
-use walkdir::WalkDir;
 
 use super::FORMAT;
 use super::edit::Edit;
 use super::kernel::{Kernel, KernelFiles};
 use super::source::{Patch, Source};
 use super::toolchain::Toolchain;
+use crate::guest::files::files_below;
 use crate::guest::{Cache, Monitor, process};
 
 const MLX5_CORE: &str = "drivers/net/ethernet/mellanox/mlx5/core";
@@ -187,11 +187,9 @@ impl Build<'_> {
     /// A killed build can leave half-written objects, which `make` would take for fresh ones.
     fn undo_since(&self, marker: &Path) -> Result<()> {
         let Ok(start) = marker.metadata() else { return Ok(()) };
-        for file in WalkDir::new(self.root) {
-            let file = file?;
-            let is_newer = fs::symlink_metadata(file.path())?.modified()? >= start.modified()?;
-            if is_newer && file.file_type().is_file() && file.path() != marker {
-                fs::remove_file(file.path())?;
+        for file in files_below(self.root)? {
+            if file != marker && fs::metadata(&file)?.modified()? >= start.modified()? {
+                fs::remove_file(file)?;
             }
         }
         Ok(())

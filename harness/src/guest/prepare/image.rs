@@ -6,11 +6,11 @@ use std::process::Command;
 
 use anyhow::Result;
 use fs_err as fs;
-use walkdir::WalkDir;
 
 use super::debian::{Package, Request, SUITE, Tree, UNPACK_STEPS, begin};
 use super::tools::Tools;
 use super::{FORMAT, alternatives};
+use crate::guest::files::files_ending;
 use crate::guest::{Cache, process};
 
 #[rustfmt::skip]
@@ -112,16 +112,4 @@ fn additions(cache: &Cache, tools: &Tools, base: &Path, extra: &[Package]) -> Re
         fs::write(output.join(STATUS), tree.status()?)?;
         tools.pack(&tree, &output.join(LAYER), &cache.monitor)
     })
-}
-
-/// The files under `folder` whose names end in `suffix`.
-pub fn files_ending(folder: &Path, suffix: &str) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    for file in WalkDir::new(folder) {
-        let file = file?;
-        if file.file_type().is_file() && file.file_name().to_string_lossy().ends_with(suffix) {
-            found.push(file.into_path());
-        }
-    }
-    Ok(found)
 }

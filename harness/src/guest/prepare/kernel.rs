@@ -9,10 +9,11 @@ use anyhow::{Context, Result};
 use fs_err as fs;
 
 use super::debian::{Request, SUITE, Tree, UNPACK_STEPS, begin};
-use super::image::{LAYER, STATUS, files_ending};
+use super::image::{LAYER, STATUS};
 use super::tools::Tools;
 use super::tree::BuildTree;
 use super::{FORMAT, bzimage};
+use crate::guest::files::files_ending;
 use crate::guest::{Cache, process};
 
 /// Stands in for what installs a kernel on a real machine, which would be fetched for nothing.

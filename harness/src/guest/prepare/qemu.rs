@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use fs_err as fs;
 
 use super::FORMAT;
-use super::debian::{Request, SUITE, Tree, UNPACK_STEPS};
+use super::debian::{Request, SUITE, Tree};
 use crate::guest::{Cache, Monitor, process};
 
 const PROGRAM: &str = "qemu-system-x86_64";
@@ -72,12 +71,8 @@ impl Qemu {
     }
 
     fn from_backports(cache: &Cache) -> Result<Self> {
-        let entry = cache.entry("qemu", &[FORMAT, SUITE], |scratch, output| {
-            let bar = cache.monitor.progress("QEMU", UNPACK_STEPS)?;
-            let request = Request { packages: &["qemu-system-x86"], backports: true, present: "" };
-            Ok(fs::rename(request.unpack(cache, scratch, &bar)?.0, output.join("tree"))?)
-        })?;
-        Ok(Self(Source::Unpacked(Tree(entry.join("tree")))))
+        let request = Request { packages: &["qemu-system-x86"], backports: true, present: "" };
+        request.cached(cache, "qemu", &[FORMAT, SUITE], "QEMU").map(Source::Unpacked).map(Self)
     }
 
     /// A command that starts this QEMU and takes the usual arguments.

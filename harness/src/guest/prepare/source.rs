@@ -10,6 +10,7 @@ use walkdir::WalkDir;
 
 use super::edit::Edit;
 use super::toolchain::Programs;
+use crate::guest::files::files_below;
 use crate::guest::{Monitor, process};
 
 const MAX_PATCH_SIZE: u64 = 64 << 20;
@@ -41,11 +42,8 @@ pub struct Source(BTreeMap<PathBuf, Vec<u8>>);
 impl Source {
     pub fn read(root: &Path) -> Result<Self> {
         let mut files = BTreeMap::new();
-        for file in WalkDir::new(root) {
-            let file = file?;
-            if file.file_type().is_file() {
-                files.insert(file.path().strip_prefix(root)?.into(), fs::read(file.path())?);
-            }
+        for file in files_below(root)? {
+            files.insert(file.strip_prefix(root)?.into(), fs::read(&file)?);
         }
         Ok(Self(files))
     }

@@ -7,12 +7,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use fs_err as fs;
-use walkdir::WalkDir;
 
 use super::FORMAT;
 use super::config::Config;
 use super::debian::{Request, Tree, UNPACK_STEPS, begin, versions};
 use super::kernel::{Kernel, KernelFiles};
+use crate::guest::files::files_below;
 use crate::guest::{Cache, process};
 
 const PROGRAMS: &[&str] = &["binutils", "make", "patch", "xz-utils"];
@@ -23,11 +23,10 @@ pub struct Programs(Tree);
 impl Programs {
     /// Puts a script in the place of each program, which runs it on the tree's own libraries.
     fn make_relocatable(tree: &Tree) -> Result<()> {
-        let files: Vec<_> = WalkDir::new(&tree.0).into_iter().collect::<Result<_, _>>()?;
-        for file in files.iter().filter(|file| file.file_type().is_file()) {
-            let (path, permissions) = (file.path(), fs::metadata(file.path())?.permissions());
-            if permissions.mode() & 0o100 == 0 || file.file_name().to_string_lossy().contains(".so")
-            {
+        for path in &files_below(&tree.0)? {
+            let permissions = fs::metadata(path)?.permissions();
+            let is_library = path.file_name().unwrap_or_default().to_string_lossy().contains(".so");
+            if permissions.mode() & 0o100 == 0 || is_library {
                 continue;
             }
             let mut magic = Vec::new();

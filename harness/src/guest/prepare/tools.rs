@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use fs_err as fs;
 
 use super::FORMAT;
-use super::debian::{Request, SUITE, Tree, UNPACK_STEPS};
+use super::debian::{Request, SUITE, Tree};
 use crate::guest::{Cache, Monitor, process};
 
 const PACKAGES: &[&str] = &["busybox-static", "erofs-utils", "kmod", "zstd"];
@@ -16,13 +15,9 @@ pub struct Tools(Tree);
 
 impl Tools {
     pub fn prepare(cache: &Cache) -> Result<Self> {
-        let entry =
-            cache.entry("tools", &[FORMAT, SUITE, &PACKAGES.join(",")], |scratch, out| {
-                let bar = cache.monitor.progress("the image tools", UNPACK_STEPS)?;
-                let request = Request { packages: PACKAGES, ..Request::default() };
-                Ok(fs::rename(request.unpack(cache, scratch, &bar)?.0, out.join("tree"))?)
-            })?;
-        Ok(Self(Tree(entry.join("tree"))))
+        let request = Request { packages: PACKAGES, ..Request::default() };
+        let recipe = [FORMAT, SUITE, &PACKAGES.join(",")];
+        request.cached(cache, "tools", &recipe, "the image tools").map(Self)
     }
 
     /// A static BusyBox, which runs on the host and in the guest alike.

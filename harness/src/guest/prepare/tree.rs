@@ -8,7 +8,7 @@ use fs_err as fs;
 
 use super::FORMAT;
 use super::config::Config;
-use super::debian::{Request, SUITE, Tree, UNPACK_STEPS};
+use super::debian::{Request, SUITE, Tree};
 use super::driver::SUB_FUNCTION_OPTIONS;
 use super::kernel::{Builder, KernelFiles};
 use super::tools::Tools;
@@ -117,10 +117,6 @@ impl BuildTree<'_> {
 
 /// Debugging information makes modules ten times as large, and the guest has no use for it.
 fn binutils(cache: &Cache) -> Result<Tree> {
-    let entry = cache.entry("binutils", &[FORMAT, SUITE], |scratch, output| {
-        let bar = cache.monitor.progress("binutils", UNPACK_STEPS)?;
-        let request = Request { packages: &["binutils"], ..Request::default() };
-        Ok(fs::rename(request.unpack(cache, scratch, &bar)?.0, output.join("tree"))?)
-    })?;
-    Ok(Tree(entry.join("tree")))
+    let request = Request { packages: &["binutils"], ..Request::default() };
+    request.cached(cache, "binutils", &[FORMAT, SUITE], "binutils")
 }
