@@ -53,7 +53,7 @@ pub use outcome::{EXIT_FAILED, EXIT_KERNEL, EXIT_TIMEOUT, Ending, Outcome};
 pub use pins::Pins;
 pub use prepare::driver::Driver;
 pub use prepare::kernel::Kernel;
-use prepare::kernel::KernelFiles;
+use prepare::kernel_files::KernelFiles;
 pub use prepare::qemu::Qemu;
 use prepare::tools::Tools;
 pub use prepare::{Edit, Package};

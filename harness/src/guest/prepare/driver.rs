@@ -9,7 +9,8 @@ use fs_err as fs;
 
 use super::FORMAT;
 use super::edit::Edit;
-use super::kernel::{Kernel, KernelFiles};
+use super::kernel::Kernel;
+use super::kernel_files::KernelFiles;
 use super::source::{Patch, Source};
 use super::toolchain::Toolchain;
 use crate::guest::files::files_below;

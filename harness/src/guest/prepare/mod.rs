@@ -8,6 +8,7 @@ pub(super) mod driver;
 mod edit;
 pub(super) mod image;
 pub(super) mod kernel;
+pub(super) mod kernel_files;
 pub(super) mod qemu;
 mod source;
 mod toolchain;

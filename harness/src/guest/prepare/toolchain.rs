@@ -11,7 +11,8 @@ use fs_err as fs;
 use super::FORMAT;
 use super::config::Config;
 use super::debian::{Request, Tree, UNPACK_STEPS, begin, versions};
-use super::kernel::{Kernel, KernelFiles};
+use super::kernel::Kernel;
+use super::kernel_files::KernelFiles;
 use crate::guest::files::files_below;
 use crate::guest::{Cache, process};
 

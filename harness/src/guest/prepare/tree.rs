@@ -10,7 +10,7 @@ use super::FORMAT;
 use super::config::Config;
 use super::debian::{Request, SUITE, Tree};
 use super::driver::SUB_FUNCTION_OPTIONS;
-use super::kernel::{Builder, KernelFiles};
+use super::kernel_files::{Builder, KernelFiles};
 use super::tools::Tools;
 use crate::guest::cache::digest;
 use crate::guest::{Cache, process};
