@@ -1,6 +1,8 @@
 //! The `cxemu` command as its users meet it.
 
 mod cards;
+#[path = "../common/mod.rs"]
+mod common;
 mod control;
 mod endings;
 mod gallery;

@@ -1,25 +1,13 @@
 //! `cxemu serve`, with a QEMU that the test starts.
 
-use std::io::Write;
-use std::process::{Child, Stdio};
+use std::io::{Write, read_to_string};
+use std::process::Stdio;
 
 use cxemu_harness::guest::{Cache, Monitor, Qemu};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::support::{assert_ends, cxemu, list, send, start, text};
-
-/// Keeps a server from outliving a failed test.
-struct Served(Option<Child>);
-
-impl Drop for Served {
-    fn drop(&mut self) {
-        if let Some(mut server) = self.0.take() {
-            server.kill().unwrap();
-            server.wait().unwrap();
-        }
-    }
-}
+use crate::support::{Background, assert_ends, cxemu, list, send, text};
 
 /// The devices of a paused QEMU with these arguments.
 fn devices(arguments: &[String]) -> String {
@@ -44,8 +32,8 @@ fn the_printed_arguments_attach_the_cards_to_one_qemu_after_another() {
             serve.current_dir(&folder);
             serve
         };
-        let (server, line) = start(serve());
-        let mut server = Served(Some(server));
+        let mut server = Background::start(&mut serve());
+        let line = server.lines().next().unwrap();
         assert_ends(&serve().output().unwrap(), 125, &["card"]);
 
         for _ in 0..2 {
@@ -53,9 +41,9 @@ fn the_printed_arguments_attach_the_cards_to_one_qemu_after_another() {
             assert_eq!(devices.matches("pci id 15b3:101d").count(), 2);
         }
         assert_eq!(list(folder.path()).len(), 3);
-        let server = server.0.take().unwrap();
-        send(server.id(), signal);
-        assert_ends(&server.wait_with_output().unwrap(), 0, &["stopped"]);
+        send(server.0.id(), signal);
+        let messages = read_to_string(server.0.stderr.take().unwrap()).unwrap();
+        assert!(server.0.wait().unwrap().success() && messages.contains("stopped"), "{messages}");
         assert_eq!(list(folder.path()).len(), 0);
     }
 }

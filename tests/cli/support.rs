@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
-
-pub const CXEMU: &str = env!("CARGO_BIN_EXE_cxemu");
+use crate::common::command;
+pub use crate::common::{Background, CXEMU, send, text};
 
 pub fn cxemu(arguments: &[&str]) -> Command {
-    let mut command = Command::new(CXEMU);
-    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut command = command(arguments);
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
 
@@ -21,10 +20,6 @@ pub fn guest(options: &[&str], script: &str) -> Command {
     let mut command = cxemu(&["run", "--cards", "0", "--cpus", "1"]);
     command.args(options).args(["--", "bash", "-euc", script]);
     command
-}
-
-pub fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
 }
 
 /// Checks the exit status, and that standard error names each cause.
@@ -46,10 +41,6 @@ pub fn start(mut command: Command) -> (Child, String) {
         panic!("it ended early: {}", text(&child.wait_with_output().unwrap().stderr));
     }
     (child, line)
-}
-
-pub fn send(pid: u32, signal: Signal) {
-    kill_process(Pid::from_raw(pid.try_into().unwrap()).unwrap(), signal).unwrap();
 }
 
 pub fn descendants(pid: u32) -> Vec<u32> {

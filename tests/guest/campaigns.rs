@@ -2,14 +2,16 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use cxemu_harness::campaign::{Results, Verdict};
 
+use crate::common::command;
+
 fn cxemu(folder: &Path, arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_cxemu"));
-    command.current_dir(folder).args(arguments).stdin(Stdio::null());
+    let mut command = command(arguments);
+    command.current_dir(folder);
     command
 }
 

@@ -2,29 +2,37 @@
 //! Python modules in `checks/`, or some of the gallery's recipes.
 
 mod campaigns;
+#[path = "../common/mod.rs"]
+mod common;
 mod faults;
 mod neighbours;
 mod soak;
-mod support;
 mod survival;
 
 use std::collections::BTreeSet;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::OnceLock;
 
 use cxemu_counters::table::{Trigger, entries};
 
+use common::{command, text};
+
+/// Runs cxemu in the source's folder. Returns its status and both of its outputs.
+fn outcome(arguments: &[&str]) -> (Option<i32>, String) {
+    status_and_output(command(arguments).current_dir(env!("CARGO_MANIFEST_DIR")))
+}
+
+fn status_and_output(command: &mut Command) -> (Option<i32>, String) {
+    let output = command.output().unwrap();
+    let text = text(&[output.stdout, output.stderr].concat());
+    print!("{text}");
+    (output.status.code(), text)
+}
+
 /// Runs cxemu to success, and returns its output.
 fn cxemu(arguments: &[&str]) -> String {
-    let output = Command::new(env!("CARGO_BIN_EXE_cxemu"))
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .args(arguments)
-        .stdin(Stdio::null())
-        .output()
-        .unwrap();
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    print!("{text}");
-    assert_eq!(output.status.code(), Some(0));
+    let (status, text) = outcome(arguments);
+    assert_eq!(status, Some(0));
     text
 }
 

@@ -1,11 +1,11 @@
 //! Guests that talk to each other: on one `cxemu serve`, and from a second process.
 
 use std::io::Write;
-use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::support::Background;
+use crate::common::{Background, command};
+use crate::status_and_output;
 
 /// Serves every visitor, and at the end checks what its card has seen of them.
 const RESIDENT: &str = r#"
@@ -43,8 +43,8 @@ const REBOOT_UNDER_TRAFFIC: &str = "
 fn a_guest_serves_others_and_survives_their_reboots() {
     let folder = TempDir::new().unwrap();
     let cxemu = |arguments: &str| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_cxemu"));
-        command.current_dir(&folder).args(arguments.split(' ')).stdin(Stdio::null());
+        let mut command = command(&Vec::from_iter(arguments.split(' ')));
+        command.current_dir(&folder);
         command
     };
     let guest = |options: &str, script: &str| {
@@ -53,11 +53,9 @@ fn a_guest_serves_others_and_survives_their_reboots() {
         command
     };
     let visit = |options: &str, script: &str| {
-        let output = guest(options, script).output().unwrap();
-        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        print!("{text}");
+        let (status, text) = status_and_output(&mut guest(options, script));
         assert!(text.contains("iperf Done"));
-        (output.status.code(), text.contains("rebooted before the command ended"))
+        (status, text.contains("rebooted before the command ended"))
     };
 
     let serve = "serve --socket card --cards 2 --guests 2 --listen wire --control control";

@@ -1,11 +1,10 @@
 //! A long run leaves the data intact, the counters exact, and cxemu no larger.
 
 use std::io::Write;
-use std::process::Command;
 
 use procfs::process::Process;
 
-use crate::support::Background;
+use crate::common::{Background, command};
 
 /// The rounds in which buffers grow to their full size.
 const WARM_UP: usize = 3;
@@ -14,9 +13,9 @@ const SLACK_KIB: u64 = 2048;
 #[test]
 #[ignore = "long: run with --include-ignored"]
 fn half_an_hour() {
-    let mut run = Command::new(env!("CARGO_BIN_EXE_cxemu"));
+    let mut run = command(&["run", "--cards=2", "--cpus=1"]);
     run.current_dir(env!("CARGO_MANIFEST_DIR"));
-    run.args(["run", "--cards=2", "--cpus=1", "--", "tests/guest/python", "soak.py", "1800"]);
+    run.args(["--", "tests/guest/python", "soak.py", "1800"]);
     let mut run = Background::start(&mut run);
     let process = Process::new(run.0.id().try_into().unwrap()).unwrap();
     let mut rounds = Vec::new();

@@ -3,15 +3,14 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
-use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
 use cxemu_harness::guest::{Cache, Guest, Monitor};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::support::Background;
+use crate::common::{Background, command, send, text};
 
 /// `exchange N` checks that exactly N READs have arrived after ten more.
 const COMMON: &str = r#"
@@ -52,7 +51,7 @@ const NEXT: &str = "
 fn run(guest: &Guest, script: &str) -> anyhow::Result<u8> {
     let cache = Cache::from_env(Monitor::default())?;
     let output = guest.output(&cache, &["bash", "-euxc", &[COMMON, script].concat()])?;
-    print!("{}", String::from_utf8_lossy(&output.stderr));
+    print!("{}", text(&output.stderr));
     println!("{}", output.outcome.explanation().unwrap_or_default());
     Ok(output.outcome.status())
 }
@@ -61,8 +60,7 @@ fn run(guest: &Guest, script: &str) -> anyhow::Result<u8> {
 fn rubbish_removal_and_a_killed_qemu_leave_a_clean_card() {
     let folder = TempDir::new().unwrap();
     let path = |name: &str| folder.path().join(name);
-    let mut serve = Command::new(env!("CARGO_BIN_EXE_cxemu"));
-    let mut server = Background::start(serve.args(["serve", "--socket"]).arg(path("card")));
+    let mut server = Background::start(command(&["serve", "--socket"]).arg(path("card")));
     server.lines().next().unwrap();
 
     // The server ends each connection, whichever message the rubbish claims to be.
@@ -89,7 +87,7 @@ fn rubbish_removal_and_a_killed_qemu_leave_a_clean_card() {
             thread::sleep(Duration::from_millis(20));
         }
         let qemu = fs::read_to_string(path("pid")).unwrap().trim().parse().unwrap();
-        kill_process(Pid::from_raw(qemu).unwrap(), Signal::KILL).unwrap();
+        send(qemu, Signal::KILL);
         assert!(guest.join().unwrap().unwrap_err().to_string().contains("SIGKILL"));
     });
 
