@@ -22,35 +22,6 @@ fn the_demo_counts_exactly() {
 }
 
 #[test]
-fn cards_get_their_names_and_addresses_again_after_a_reload() {
-    let script = r#"
-        describe() {
-            for card in 0 1 2; do
-                case $card in 0) inside= ;; 1) inside="-n peer" ;; *) inside="-n peer$card" ;; esac
-                port=/sys/class/infiniband/mlx5_$card/ports/1
-                echo $(< $port/state) $(cat $port/gids/? 2> /dev/null | grep -om1 'ffff:c000:.*') \
-                    $(ip $inside -4 address show eth$card | grep -oE 'mtu [0-9]+|192[0-9./]+')
-            done
-        }
-        describe
-        modprobe -r mlx5_ib mlx5_core
-        cxemu-setup
-        cxemu-setup
-        describe
-    "#;
-    let table = "4: ACTIVE ffff:c000:0201 mtu 9000 192.0.2.1/24\n\
-                 4: ACTIVE ffff:c000:0202 mtu 9000 192.0.2.2/24\n\
-                 4: ACTIVE ffff:c000:0203 mtu 9000 192.0.2.3/24\n";
-    for kernel in Kernel::ALL {
-        let mut run = cxemu(&["run", "--cpus=1", "--cards=3", "--timeout=300"]);
-        run.arg(format!("--kernel={kernel}"));
-        let output = run.args(["--", "bash", "-euc", script]).output().unwrap();
-        assert_ends(&output, 0, &[]);
-        assert_eq!(text(&output.stdout), table.repeat(2));
-    }
-}
-
-#[test]
 fn the_command_starts_after_a_failed_probe_in_the_guest_of_its_scenario() {
     let (fails, idle) = ("cmd op=ENABLE_HCA do=fail", "cmd op=CREATE_QP do=hang");
     let folder = TempDir::new().unwrap();

@@ -9,11 +9,11 @@ use tempfile::TempDir;
 use crate::support::{assert_ends, cxemu, start, text};
 
 #[test]
-fn the_guest_and_the_host_control_the_card_on_both_kernels() {
+fn the_guest_and_the_host_control_a_card_and_a_reload_keeps_all_addresses() {
     for kernel in Kernel::ALL {
         let folder = TempDir::new().unwrap();
         let mut run = cxemu(&["run", "--kernel", &kernel.to_string(), "--timeout", "300"]);
-        run.arg("--cpus=1");
+        run.args(["--cpus=1", "--cards=3"]);
         run.args(["--control", "control", "--fault", "packet opcode=FETCH_ADD do=drop"]);
         run.args(["--", "bash", "-c", include_str!("control.sh")]);
         run.current_dir(&folder).stdin(Stdio::piped());

@@ -1,9 +1,12 @@
 #!/bin/bash
-# Runs in the guest, for control.rs.
+# Runs in a guest with three cards, for control.rs.
 set -euo pipefail
 trap 'echo "failed at line $LINENO: $BASH_COMMAND" >&2' ERR
 
 readonly PORT=/sys/class/infiniband/mlx5_0/ports/1
+readonly CARDS="4: ACTIVE ffff:c000:0201 mtu 9000 192.0.2.1/24
+4: ACTIVE ffff:c000:0202 mtu 9000 192.0.2.2/24
+4: ACTIVE ffff:c000:0203 mtu 9000 192.0.2.3/24"
 
 same() {
     [[ $1 == "$2" ]] || { echo "got '$1', expected '$2'" >&2; return 1; }
@@ -23,8 +26,21 @@ await_state() {
     until grep -q "$1" "$PORT/state"; do sleep 0.05; done
 }
 
+describe_cards() {
+    local card port gid address namespaces=("" peer peer2)
+    for card in 0 1 2; do
+        port=/sys/class/infiniband/mlx5_$card/ports/1
+        # Reading a GID that is not set fails.
+        gid=$(cat "$port"/gids/? 2> /dev/null | grep -om1 'ffff:c000:.*') || true
+        address=$(ip ${namespaces[card]:+-n "${namespaces[card]}"} -4 address show "eth$card" |
+            grep -oE 'mtu [0-9]+|192[0-9./]+')
+        echo "$(< "$port/state") $gid ${address//$'\n'/ }"
+    done
+}
+
 echo ready
 read -r _
+same "$(describe_cards)" "$CARDS"
 same "$(own tx_errors_phy)" 42
 
 # Clients take turns on the one port.
@@ -47,9 +63,9 @@ assert [qp["state"] for qp in json.load(sys.stdin)["qp"] if qp["type"] == "GSI"]
 cxemu ctl counters set rx_write_requests $((2 ** 32 - 5))
 same "$(seen rx_write_requests)" 4294967291
 cxemu ctl fault add packet opcode=RDMA_WRITE_MIDDLE nth=5 do=drop
-ib_write_bw --CPU-freq --iters 20 > /dev/null &
+ib_write_bw --ib-dev mlx5_0 --CPU-freq --iters 20 > /dev/null &
 until [[ $(ss --no-header --listening --tcp sport 18515) ]]; do sleep 0.1; done
-ib_write_bw --CPU-freq --iters 20 192.0.2.1 > /dev/null
+ib_write_bw --ib-dev mlx5_0 --CPU-freq --iters 20 192.0.2.1 > /dev/null
 wait $!
 same "$(seen rx_write_requests) $(seen packet_seq_err) $(seen out_of_sequence)" "15 1 1"
 
@@ -65,3 +81,9 @@ await_state DOWN
 cxemu ctl link up
 await_state ACTIVE
 same "$(own link_down_events_phy)" 1
+
+# The cards get their names and addresses again, and a second set-up does no harm.
+modprobe -r mlx5_ib mlx5_core
+cxemu-setup
+cxemu-setup
+same "$(describe_cards)" "$CARDS"

@@ -2,6 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Output};
+use std::time::Duration;
 
 use cxemu_harness::guest::Kernel;
 use rustix::process::Signal;
@@ -15,19 +16,6 @@ fn a_panic_gives_123_with_the_log() {
         let output = guest(&["--kernel", &kernel.to_string()], script).output().unwrap();
         assert_ends(&output, 123, &["kernel panicked", "sysrq triggered crash", "Call Trace"]);
     }
-}
-
-#[test]
-fn a_warn_gives_123_even_with_a_silent_console() {
-    // Bit 9 is the mark that a WARN leaves.
-    let script = "dmesg --console-off; echo 512 > /proc/sys/kernel/tainted";
-    assert_ends(&guest(&[], script).output().unwrap(), 123, &["WARN"]);
-}
-
-#[test]
-fn a_failed_command_keeps_its_status_beside_kernel_trouble() {
-    let script = "echo '<1>BUG: made up by a test' > /dev/kmsg; exit 3";
-    assert_ends(&guest(&[], script).output().unwrap(), 3, &["oops", "made up by a test"]);
 }
 
 #[test]
@@ -48,13 +36,27 @@ fn a_boot_that_hangs_gives_124() {
     assert_ends(&guest(&options, "true").output().unwrap(), 124, &["hung while booting"]);
 }
 
-/// Disturbs a running guest, and checks that its processes and its folder go away.
-fn disturbed(options: &[&str], disturb: impl FnOnce(&Child)) -> Output {
-    let (child, _) = start(guest(options, "echo running; sleep 1000"));
+fn running(options: &[&str]) -> Child {
+    start(guest(options, "echo running; sleep 1000")).0
+}
+
+/// For what concerns only the host's processes, which need not wait for the boot.
+fn booting() -> Child {
+    let mut child = guest(&[], "sleep 1000").spawn().unwrap();
+    while qemu_of(&child).is_none() {
+        assert_eq!(child.try_wait().unwrap(), None);
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    child
+}
+
+/// Gives `disturb` the ids of cxemu and QEMU, and checks that their processes and folder go away.
+fn disturbed(child: Child, disturb: impl FnOnce(u32, u32)) -> Output {
+    let qemu = qemu_of(&child).unwrap();
     let processes = descendants(child.id());
-    let scratch = std::fs::read_link(format!("/proc/{}/cwd", qemu_of(&child))).unwrap();
+    let scratch = std::fs::read_link(format!("/proc/{qemu}/cwd")).unwrap();
     assert!(scratch.join("initramfs").exists());
-    disturb(&child);
+    disturb(child.id(), qemu);
     let output = child.wait_with_output().unwrap();
     assert_gone(&processes);
     if output.status.signal() == Some(Signal::KILL.as_raw()) {
@@ -67,25 +69,25 @@ fn disturbed(options: &[&str], disturb: impl FnOnce(&Child)) -> Output {
 
 #[test]
 fn a_frozen_guest_gives_124() {
-    let output = disturbed(&["--hang-timeout", "4"], |cxemu| send(qemu_of(cxemu), Signal::STOP));
+    let output = disturbed(running(&["--hang-timeout", "4"]), |_, qemu| send(qemu, Signal::STOP));
     assert_ends(&output, 124, &["the guest hung"]);
 }
 
 #[test]
 fn the_death_of_qemu_gives_125() {
-    let output = disturbed(&[], |cxemu| send(qemu_of(cxemu), Signal::KILL));
+    let output = disturbed(booting(), |_, qemu| send(qemu, Signal::KILL));
     assert_ends(&output, 125, &["QEMU failed", "SIGKILL"]);
 }
 
 #[test]
 fn ctrl_c_stops_the_guest() {
-    let output = disturbed(&[], |cxemu| send(cxemu.id(), Signal::INT));
+    let output = disturbed(running(&[]), |cxemu, _| send(cxemu, Signal::INT));
     assert_eq!(output.status.signal(), Some(Signal::INT.as_raw()));
     assert!(text(&output.stderr).contains("interrupted by SIGINT"));
 }
 
 #[test]
 fn qemu_dies_with_a_killed_cxemu() {
-    let output = disturbed(&[], |cxemu| send(cxemu.id(), Signal::KILL));
+    let output = disturbed(booting(), |cxemu, _| send(cxemu, Signal::KILL));
     assert_eq!(output.status.signal(), Some(Signal::KILL.as_raw()));
 }

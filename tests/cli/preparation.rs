@@ -108,7 +108,8 @@ fn a_cache_that_is_restored_elsewhere_needs_no_mirror_and_no_tool() {
             assert!(copy.status().unwrap().success());
         }
     }
-    let mut offline = guest(&[], "true");
+    // This boot also shows that a WARN, which leaves bit 9, gives 123 with a silent console.
+    let mut offline = guest(&[], "dmesg --console-off; echo 512 > /proc/sys/kernel/tainted");
     offline.env("CXEMU_CACHE", restored.path());
     let path = std::env::var_os("PATH").unwrap();
     let only_qemu = TempDir::new().unwrap();
@@ -116,7 +117,7 @@ fn a_cache_that_is_restored_elsewhere_needs_no_mirror_and_no_tool() {
     if let Some(qemu) = qemus.find(|qemu| qemu.exists()) {
         std::os::unix::fs::symlink(qemu, only_qemu.path().join("qemu-system-x86_64")).unwrap();
     }
-    assert_ends(&offline.env("PATH", only_qemu.path()).output().unwrap(), 0, &[]);
+    assert_ends(&offline.env("PATH", only_qemu.path()).output().unwrap(), 123, &["WARN"]);
 }
 
 #[test]

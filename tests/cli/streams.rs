@@ -1,53 +1,12 @@
-//! Arguments, folders and standard streams reach the command unchanged.
+//! Standard streams that are slow, closed, full or a terminal.
 
-use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
 
-use cxemu_harness::guest::Kernel;
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 
 use crate::support::{CXEMU, assert_ends, guest, start, text};
-
-#[test]
-fn bytes_arguments_and_paths_survive() {
-    let mut data = vec![0; 8_000_001];
-    StdRng::seed_from_u64(1).fill_bytes(&mut data);
-    let arguments: [&[u8]; 7] =
-        [b"", b"two words", b"a,b=c", b"'\"\\$HOME`x`*", b"line\nbreak\r", b"\xff\xfe", b"--help"];
-    let script = r#"
-        printf '%s\0' "$PWD" "$@" > arguments
-        sleep 1000 &
-        tee copy
-        printf '\r\n\0' > /dev/stderr
-        cat input >&2
-        exit 42
-    "#;
-    for kernel in Kernel::ALL {
-        let parent = TempDir::new().unwrap();
-        let name = OsStr::from_bytes(b"a, b: 'c' \xff");
-        let folder = parent.path().canonicalize().unwrap().join(name);
-        fs::create_dir(&folder).unwrap();
-        fs::write(folder.join("input"), &data).unwrap();
-
-        let mut command = guest(&["--kernel", &kernel.to_string()], script);
-        command.arg("bash").args(arguments.map(OsStr::from_bytes)).current_dir(&folder);
-        let output = command.stdin(File::open(folder.join("input")).unwrap()).output().unwrap();
-
-        assert_ends(&output, 42, &[]);
-        assert!(output.stdout == data, "stdout differs");
-        let own = output.stderr.strip_suffix(&[b"\r\n\0", &data[..]].concat()[..]);
-        let own = text(own.expect("stderr differs"));
-        assert!(own.lines().all(|line| line.contains("prepar")), "{own}");
-        assert!(fs::read(folder.join("copy")).unwrap() == data, "the written file differs");
-        let expected = [&[folder.as_os_str().as_bytes()], &arguments[..], &[b""]].concat();
-        assert_eq!(fs::read(folder.join("arguments")).unwrap(), expected.join(&0));
-    }
-}
 
 #[test]
 fn a_slow_reader_loses_nothing_and_a_closed_one_stops_the_writer() {

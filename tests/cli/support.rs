@@ -51,10 +51,10 @@ pub fn descendants(pid: u32) -> Vec<u32> {
         .collect()
 }
 
-/// The QEMU that `cxemu` started.
-pub fn qemu_of(cxemu: &Child) -> u32 {
-    let arguments = |pid| text(&fs::read(format!("/proc/{pid}/cmdline")).unwrap());
-    descendants(cxemu.id()).into_iter().find(|&pid| arguments(pid).contains("-initrd")).unwrap()
+/// The QEMU that `cxemu` has started for its guest.
+pub fn qemu_of(cxemu: &Child) -> Option<u32> {
+    let arguments = |pid| text(&fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default());
+    descendants(cxemu.id()).into_iter().find(|&pid| arguments(pid).contains("-initrd"))
 }
 
 fn status_field(pid: u32, name: &str) -> Option<String> {

@@ -76,7 +76,7 @@ faults = [
 "#;
 
 #[test]
-fn a_killed_run_resumes_and_equals_its_shards() {
+fn a_killed_shard_resumes_and_merges_with_the_other() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     fs::write(folder.join("it's small.toml"), format!("\u{feff}{}", SMALL.replace('\n', "\r\n")))
@@ -85,19 +85,30 @@ fn a_killed_run_resumes_and_equals_its_shards() {
         cxemu(folder, &[&["campaign", "run", "it's small.toml", "--jobs=1"], more].concat())
     };
 
-    let results = folder.join("it's small.latest.jsonl");
-    let mut killed = run(&[]).spawn().unwrap();
-    while Results::read(&results).map_or(0, |results| results.cases.len()) < 2 {
+    // By their hashes, the first case is in shard 2 and the others are in shard 1.
+    let shards = [1, 2].map(|k| format!("it's small.latest.{k}-of-2.jsonl"));
+    let results = folder.join(&shards[0]);
+    let mut killed = run(&["--shard=1/2"]).spawn().unwrap();
+    while !Results::read(&results).is_ok_and(|results| !results.cases.is_empty()) {
         assert_eq!(killed.try_wait().unwrap(), None);
         std::thread::sleep(Duration::from_millis(20));
     }
     killed.kill().and_then(|()| killed.wait()).unwrap();
     let before = fs::read_to_string(&results).unwrap();
-    let (status, summary, messages) = finish(run(&["--junit=junit.xml", "--html=report.html"]));
-    assert!(
-        messages.contains("resuming after")
-            && fs::read_to_string(&results).unwrap().starts_with(&before)
-    );
+    let (status, _, messages) = finish(run(&["--shard=1/2", "--junit=shard.xml"]));
+    assert!(status == 1 && messages.contains("resuming after"));
+    assert!(fs::read_to_string(&results).unwrap().starts_with(&before));
+    assert!(fs::read_to_string(folder.join("shard.xml")).unwrap().contains(r#"tests="3""#));
+
+    // A report that cannot be written costs no result.
+    let (status, _, messages) = finish(run(&["--shard=2/2", "--html=/dev/full"]));
+    assert!(status == 125 && messages.contains(&format!("all results are in {}", shards[1])));
+    assert!(messages.contains("`/dev/full`: No space left"));
+
+    let mut merge =
+        cxemu(folder, &["campaign", "merge", "--junit=junit.xml", "--html=report.html"]);
+    merge.args(&shards);
+    let (status, summary, _) = finish(merge);
     let expected = r#"the check ended with status 3: <b>"lost" & N left</b> (1 case)
   cxemu run --scenario "it's small.toml" --seed 1 --case-fault 'cmd op=QUERY_CONG_STATISTICS do=fail'
 
@@ -119,12 +130,6 @@ it's small on latest: 4 cases, 3 passed, 1 check_failed
     assert!(row("NOP").contains("cell unfired"));
     let squares = ["cell passed", "cell check_failed", r##"href="#failure-0""##];
     assert_eq!(squares.map(|it| row("QUERY_Q_COUNTER").matches(it).count()), [2, 1, 1]);
-
-    let shards = [1, 2].map(|k| format!("it's small.latest.{k}-of-2.jsonl"));
-    let statuses = ["1/2", "2/2"].map(|shard| finish(run(&["--shard", shard])).0);
-    assert_eq!(statuses.iter().sum::<i32>(), 1);
-    let (status, merged, _) = finish(cxemu(folder, &["campaign", "merge", &shards[0], &shards[1]]));
-    assert_eq!((status, merged), (1, summary.clone()));
 
     let line = shlex::split(summary.lines().nth(1).unwrap()).unwrap();
     let mut again = cxemu(folder, &[]);
