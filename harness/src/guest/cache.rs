@@ -1,14 +1,16 @@
 //! The cache folder: entries that are whole or absent, and scratch folders that do not pile up.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{DirBuilder, File, TryLockError};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use fs_err as fs;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
+use super::files::files_below;
 use super::{Monitor, Pins};
 
 /// Where QEMU, kernels and guest images are kept, and where they come from.
@@ -94,7 +96,7 @@ impl Cache {
 
     /// Removes an entry. It is moved first, so that no half is left.
     pub fn remove(&self, entry: &Entry) -> Result<()> {
-        Ok(fs_err::rename(&entry.path, self.scratch()?.path().join("old"))?)
+        Ok(fs::rename(&entry.path, self.scratch()?.path().join("old"))?)
     }
 
     /// The versions of the packages in all entries that agree with the lock file in use.
@@ -214,13 +216,7 @@ fn try_lock(file: &File) -> Result<bool> {
 
 /// Puts the files on disk, so that a power cut cannot leave an entry with holes.
 fn sync_tree(folder: &Path) -> Result<()> {
-    for file in walkdir::WalkDir::new(folder) {
-        let file = file?;
-        if file.file_type().is_file() {
-            File::open(file.path())?.sync_data()?;
-        }
-    }
-    Ok(())
+    files_below(folder)?.iter().try_for_each(|file| Ok(fs::File::open(file)?.sync_data()?))
 }
 
 /// See [`Cache::workshop`].

@@ -13,6 +13,7 @@
 mod cache;
 mod cards;
 mod doctor;
+mod files;
 mod initramfs;
 mod kernel_log;
 mod machine;
@@ -25,16 +26,17 @@ mod program;
 mod session;
 mod streams;
 mod terminal;
+pub(crate) mod threads;
 mod visitor;
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use cxemu_emu::Scenario;
+use fs_err::{self as fs, File};
 
 pub use cache::{Cache, Entry};
 pub(crate) use cache::{Scratch, digest};
@@ -51,7 +53,7 @@ pub use outcome::{EXIT_FAILED, EXIT_KERNEL, EXIT_TIMEOUT, Ending, Outcome};
 pub use pins::Pins;
 pub use prepare::driver::Driver;
 pub use prepare::kernel::Kernel;
-use prepare::kernel::KernelFiles;
+use prepare::kernel_files::KernelFiles;
 pub use prepare::qemu::Qemu;
 use prepare::tools::Tools;
 pub use prepare::{Edit, Package};
@@ -192,7 +194,8 @@ impl Guest {
         });
         let root = root.transpose()?;
         let log_file = self.kernel_log.as_ref().map(|path| {
-            File::create(path).with_context(|| format!("cannot create {}", path.display()))
+            let file = std::fs::File::create(path).map(|file| File::from_parts(file, path));
+            file.with_context(|| format!("cannot create {}", path.display()))
         });
         let log_file = log_file.transpose()?;
         self.scenario.as_ref().map(Scenario::validate).transpose()?;

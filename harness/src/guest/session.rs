@@ -3,7 +3,6 @@
 //! The guest's init writes the lines of [`Report`] to the status port. The host writes
 //! `close STREAM` when nobody reads an output any more, and `resize ROWS COLUMNS`.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::thread::{self, JoinHandle};
@@ -11,12 +10,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use crossbeam::channel::{Receiver, RecvTimeoutError, bounded};
+use fs_err::File;
 
 use super::machine::Lines;
 use super::monitor::POLL;
 use super::process::{Process, lines};
 use super::streams::{self, Relay};
 use super::terminal::{self, RawMode};
+use super::threads::or_panic;
 use super::{Ending, Guest, KernelLog, Monitor, Streams};
 
 /// How long output may still take to drain after the guest was stopped.
@@ -132,7 +133,7 @@ impl<'a> Session<'a> {
             thread::sleep(POLL / 10);
         }
         let ending = ending?;
-        let console = self.console.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let console = or_panic(self.console.join());
         let mut kernel_log = console.context("cannot write the kernel's log")?;
         kernel_log.note_taint(self.taint);
         Ok((ending, kernel_log))
