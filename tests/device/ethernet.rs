@@ -1,58 +1,37 @@
-//! Ethernet receive queues in the ways that the netdev does not use them.
+//! Ethernet queues: the send offloads, and receiving in ways that the kernel's netdev does not.
 
 use cxemu_ifc::*;
 use cxemu_net::{Packet, wire};
 
-use crate::support::{BAD_LKEY, Buffer, Failure, pair, pattern, settle};
-use crate::support::{Command, Device, FlowAction, Paging, Region, Result, Work};
+use crate::support::{BAD_LKEY, Buffer, Completion, cards, pair, pattern, settle};
+use crate::support::{Command, Device, Frame, Netdev, Paging, Region, Result, Striding, Work};
 
-const ANY: FteMatchParam = FteMatchParam([0; _]);
-const STRIDE: usize = 256;
-const WQE_BYTES: usize = 8 * STRIDE;
-/// Where the receiver's page holds its ring and its records, after the CQ.
-const RING: usize = 4096;
-const RECORDS: usize = RING + 1024;
+const STRIDING: Striding = Striding { strides: 8, stride: 256, shifted: true };
+const WQE_BYTES: usize = STRIDING.strides * STRIDING.stride;
+/// Where the receiver has its CQ's record, after the CQ's 64 entries.
+const RECORD: usize = 64 * Cqe::SIZE;
 
 /// A cyclic queue of two WQEs with eight strides each, which gets all of a card's RoCE packets.
 struct Receiver {
-    queues: Buffer,
+    cq: Buffer,
     data: Region,
 }
 
 impl Receiver {
     fn new(device: &Device) -> Result<Self> {
-        let (pd, queues) = (device.alloc_pd()?, device.memory().buffer(8192, Paging::Scattered)?);
+        let (pd, cq) = (device.alloc_pd()?, device.memory().buffer(8192, Paging::Scattered)?);
+        let context = device.create_cq(Default::default())?.query()?;
+        let context = context.with_log_cq_size(6).with_dbr_addr(cq.bus_address(RECORD).0);
+        let create =
+            Command::new(Opcode::CREATE_CQ, CreateCqIn::default().with_cq_context(context));
+        let cqn =
+            device.query::<CreateCqOut>(&create.tail(&cq.bus_address(0).0.to_be_bytes()))?.cqn();
+
         let data = pd.alloc_region(2 * WQE_BYTES)?;
-        let page = |offset| queues.bus_address(offset).0.to_be_bytes();
-        let records = queues.bus_address(RECORDS).0;
-        for index in 0..2 {
-            let buffer = DataSegment::default().with_length(WQE_BYTES as u32);
-            let sge = data.sge(index * WQE_BYTES..(index + 1) * WQE_BYTES);
-            queues.store(RING + 32 * index + 16, buffer.with_lkey(sge.key).with_addr(sge.address));
-        }
-        queues.store(RECORDS, 2u32.to_be_bytes());
-
-        let cq = device.create_cq(Default::default())?.query()?;
-        let cq = CreateCqIn::default()
-            .with_cq_context(cq.with_log_cq_size(6).with_dbr_addr(records + 8));
-        let cq: CreateCqOut = device.query(&Command::new(Opcode::CREATE_CQ, cq).tail(&page(0)))?;
-        let wq = Wq::default().with_wq_type(3).with_pd(pd.number()).with_dbr_addr(records);
-        let wq = wq.with_log_wq_sz(1).with_log_wq_stride(5).with_two_byte_shift_en(true);
-        let wq = wq.with_log_wqe_num_of_strides(10).with_log_wqe_stride_size(2);
-        let rq = CreateRqIn::default().with_ctx(Rqc::default().with_cqn(cq.cqn()).with_wq(wq));
-        let rq: CreateRqOut =
-            device.query(&Command::new(Opcode::CREATE_RQ, rq).tail(&page(RING)))?;
-        let ready = ModifyRqIn::default().with_ctx(Rqc::default().with_state(WqState::READY));
-        device.run(&Command::new(Opcode::MODIFY_RQ, ready.with_rqn(rq.rqn())))?;
-
-        let domain: AllocTransportDomainOut =
-            device.query(&Command::bare(Opcode::ALLOC_TRANSPORT_DOMAIN))?;
-        let tir = Tirc::default().with_transport_domain(domain.transport_domain());
-        let tir = CreateTirIn::default().with_ctx(tir.with_inline_rqn(rq.rqn()));
-        let tir: CreateTirOut = device.query(&Command::new(Opcode::CREATE_TIR, tir))?;
-        let table = device.create_flow_table(FlowTableType::NIC_RX, 0, 0)?;
-        table.create_group(0..1, ANY)?.add_rule(0, ANY, FlowAction::Deliver(tir.tirn()), None)?;
-        table.set_root(true)?;
+        let buffers = [data.sge(0..WQE_BYTES), data.sge(WQE_BYTES..2 * WQE_BYTES)];
+        let rqn = pd.create_striding_rq(cqn, STRIDING, &buffers)?;
+        let domain = device.alloc_transport_domain()?;
+        device.deliver_all(device.create_tir(domain, &[rqn], Tirc::default())?)?;
 
         let kind = FlowTableType::RDMA_RX;
         let context = FlowTableContext::default().with_table_miss_action(MissAction::SWITCH_DOMAIN);
@@ -63,11 +42,11 @@ impl Receiver {
         let root =
             SetFlowTableRootIn::default().with_table_type(kind).with_table_id(table.table_id());
         device.run(&Command::new(Opcode::SET_FLOW_TABLE_ROOT, root))?;
-        Ok(Self { queues, data })
+        Ok(Self { cq, data })
     }
 
     fn completions(&self) -> Vec<Cqe> {
-        let entries = (0..64).map(|index| self.queues.load(index * Cqe::SIZE));
+        let entries = (0..64).map(|index| self.cq.load(index * Cqe::SIZE));
         entries.take_while(|cqe| *cqe != Cqe::default()).collect()
     }
 }
@@ -119,8 +98,38 @@ fn a_bad_key_fails_the_queue_once() -> Result<()> {
     }
     settle(&a.device)?;
     let [cqe] = receiver.completions()[..] else { panic!("expected one completion") };
-    let error = ErrorCqe(cqe.0);
     assert_eq!(cqe.opcode(), CqeOpcode::RESPONDER_ERROR);
-    assert_eq!(Failure { syndrome: error.syndrome(), vendor: error.vendor_err_synd() }, BAD_LKEY);
+    assert_eq!(Completion { id: 0, cqe }.status(), Err(BAD_LKEY));
+    Ok(())
+}
+
+#[test]
+fn a_batch_of_tcp_frames_is_checksummed_and_cut_as_each_asks() -> Result<()> {
+    const HEADERS: usize = 14 + 20 + 20;
+    const ROOM: usize = 4096;
+    let (left, right) = cards()?;
+    let (a, b) = (Netdev::new(&left, 8, ROOM)?, Netdev::new(&right, 8, 8 * ROOM)?);
+    let payload = pattern(2500, 1);
+    let [high, low] = (40 + payload.len() as u16).to_be_bytes();
+    let ip = [0x45, 0, high, low, 0, 0, 0x40, 0, 64, 6, 0, 0, 192, 0, 2, 1, 192, 0, 2, 2];
+    let tcp = [0, 1, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0x50, 0x10, 1, 0, 0, 0, 0, 0];
+    let whole = [&right.mac().0[..], &left.mac().0, &[8, 0], &ip, &tcp, &payload].concat();
+    a.region.buffer().write(0, &whole);
+    (0..8).try_for_each(|n| b.rq.post(n as u64, b.region.sge(n * ROOM..(n + 1) * ROOM)))?;
+
+    let frame = Frame::new(a.region.sge(0..whole.len()));
+    a.sq.post_all([
+        frame.id(1),
+        frame.checksummed().signalled(false),
+        frame.segmented(1000).id(3),
+    ])?;
+    assert_eq!([a.cq.wait_ok()?.id, a.cq.wait_ok()?.id], [1, 3]);
+    let parts = [0..2500, 0..2500, 0..1000, 1000..2000, 2000..2500];
+    for (n, part) in parts.into_iter().enumerate() {
+        let received = b.cq.wait_ok()?;
+        assert_eq!((received.id, received.cqe.l3_ok() && received.cqe.l4_ok()), (n as u64, n > 0));
+        let data = b.region.buffer().read(n * ROOM + HEADERS..n * ROOM + received.byte_count());
+        assert_eq!(data, payload[part], "frame {n}");
+    }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Commands, registers and interrupts: the driver's channel to the firmware.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use cxemu_ifc::*;
 
 use super::command::CommandQueue;
 use super::eq::Eq;
-use super::rings::Rings;
+use super::rings::{QpRings, Rings};
 use super::{Command, Event, Pci, Result, Ticket};
 
 /// A card with a command queue. Clones are handles to the same card.
@@ -26,7 +26,7 @@ struct Channel {
     eqs: RefCell<Vec<Eq>>,
     events: RefCell<Vec<Event>>,
     completion_events: RefCell<HashMap<Cqn, u32>>,
-    /// The queues of each QP and XRC SRQ, by the user index that its CQEs carry.
+    /// The rings of each queue that completes, by the user index that its CQEs carry.
     rings: RefCell<Vec<Rings>>,
 }
 
@@ -165,7 +165,16 @@ impl Hca {
         &self.0.rings
     }
 
-    /// Keeps the queues of a new QP or XRC SRQ, and returns their user index.
+    /// The rings of the QP or Ethernet queue that has this user index.
+    #[inline]
+    pub(super) fn own_rings(&self, user_index: u32) -> RefMut<'_, QpRings> {
+        RefMut::map(self.0.rings.borrow_mut(), |all| match &mut all[user_index as usize] {
+            Rings::Qp(rings) => &mut **rings,
+            Rings::Shared(_) => unreachable!("a queue's user index stays its own"),
+        })
+    }
+
+    /// Keeps the rings of a new queue, and returns their user index.
     pub(super) fn add_rings(&self, rings: Rings) -> u32 {
         let mut all = self.0.rings.borrow_mut();
         all.push(rings);

@@ -28,6 +28,7 @@
 //! | [`Hca`] | any [`Command`] or register, and asynchronous events |
 //! | [`Device`] | the verbs: [`Pd`], [`Cq`], [`Qp`], [`Srq`], [`Dct`], [`Region`], [`Window`], counters and flow tables |
 //! | [`Endpoint`] | a QP with all that it needs |
+//! | [`Netdev`] | an [`EthernetSq`] and an [`EthernetRq`] with all that they need |
 
 mod command;
 mod connection;
@@ -39,6 +40,7 @@ mod device;
 mod endpoint;
 mod eq;
 mod error;
+mod ethernet;
 mod flow;
 mod hca;
 mod memory;
@@ -64,6 +66,7 @@ pub use device::{Device, Pd};
 pub use endpoint::Endpoint;
 pub use eq::Event;
 pub use error::{Error, Result};
+pub use ethernet::{EthernetRq, EthernetSq, Frame, Netdev, Striding};
 pub use flow::{FlowAction, FlowGroup, FlowTable};
 pub use hca::Hca;
 pub use memory::{Buffer, Memory, Paging};
