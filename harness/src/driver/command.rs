@@ -13,7 +13,7 @@ const INTERFACE_REVISION: u64 = 0x04;
 const QUEUE_HIGH: u64 = 0x10;
 const QUEUE_LOW: u64 = 0x14;
 const DOORBELL: u64 = 0x18;
-const INITIALIZING: u64 = 0x1fc;
+pub(super) const INITIALIZING: u64 = 0x1fc;
 const PCI_TRANSPORT: u8 = 7;
 /// The bytes of a command and of its reply that lie in the slot itself.
 const IN_SLOT: usize = 16;
@@ -181,7 +181,8 @@ impl CommandQueue {
         let &Ticket { slot, opcode, output_len } = ticket;
         let descriptor: CommandSlot = self.page.load(slot * self.stride);
         let ended = !descriptor.device_owns();
-        if !if self.uses_events { self.announced & 1 << slot != 0 } else { ended } {
+        let noticed = if self.uses_events { self.announced & 1 << slot != 0 } else { ended };
+        if !noticed {
             return Ok(None);
         }
         require(ended, "a command event came before its slot was handed back")?;

@@ -80,8 +80,13 @@ impl Qp {
     /// Takes only this QP from RESET to RTS, so that the two ends can differ.
     pub fn connect_one_way(&self, peer: &Qp, connection: &Connection) -> Result<()> {
         let path = peer.hca.path_on(connection.port, connection.gid)?;
+        self.connect_along(&path, peer.number(), connection)
+    }
+
+    /// Takes only this QP from RESET to RTS, connected to the QP `peer` at the end of `path`.
+    pub fn connect_along(&self, path: &Path, peer: Qpn, connection: &Connection) -> Result<()> {
         self.to_init(connection)?;
-        self.to_rtr(Some((&path, peer.number())), connection)?;
+        self.to_rtr(Some((path, peer)), connection)?;
         self.to_rts(connection)
     }
 

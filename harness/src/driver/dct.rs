@@ -2,6 +2,7 @@
 
 use cxemu_ifc::*;
 
+use super::port::HOP_LIMIT;
 use super::rings::Rings;
 use super::{Access, Command, Connection, Cq, Destination, Hca, Pd, Result, Srq};
 
@@ -29,7 +30,7 @@ impl Pd {
             .with_min_rnr_nak(how.min_rnr_timer)
             .with_mtu(how.mtu_code()?)
             .with_port(how.port)
-            .with_hop_limit(64)
+            .with_hop_limit(HOP_LIMIT)
             .with_dc_access_key(key);
         let input = CreateDctIn::default().with_dct_context_entry(context);
         let created: CreateDctOut = device.query(&Command::new(Opcode::CREATE_DCT, input))?;

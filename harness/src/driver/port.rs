@@ -12,6 +12,7 @@ const FRAME_OVERHEAD: u16 = 22;
 const PORT_UP: u8 = 1;
 const PORT_DOWN: u8 = 2;
 const ROCE_V2: u8 = 2;
+pub(super) const HOP_LIMIT: u8 = 64;
 
 /// A place in the GID table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +43,15 @@ impl Path {
     /// The way to `ip` at `mac`, with default headers.
     pub fn new(source: GidIndex, mac: Mac, ip: IpAddr) -> Self {
         let gid = gid(ip);
-        Self { source, mac, gid, dscp: 0, priority: 0, hop_limit: 64, udp_source_port: 0xc000 }
+        Self {
+            source,
+            mac,
+            gid,
+            dscp: 0,
+            priority: 0,
+            hop_limit: HOP_LIMIT,
+            udp_source_port: 0xc000,
+        }
     }
 
     /// The way to a multicast group.

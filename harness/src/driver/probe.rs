@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use cxemu_ifc::*;
 use zerocopy::{FromBytes, big_endian};
 
+use super::command::INITIALIZING;
 use super::eq::Eq;
 use super::error::require;
 use super::memory::PAGE;
@@ -73,7 +74,6 @@ impl Started {
 
 /// Whether the init segment says that the function is that of an embedded CPU.
 fn is_embedded(hca: &Hca) -> bool {
-    const INITIALIZING: u64 = 0x1fc;
     hca.read32(INITIALIZING) >> 23 & 1 != 0
 }
 

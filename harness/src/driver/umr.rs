@@ -2,6 +2,7 @@
 
 use cxemu_ifc::{UmrFields as Fields, *};
 
+use super::memory::LOG_PAGE;
 use super::region::{ANY_QP, PRESENT, span};
 use super::{Access, Buffer, Data, Device, Key, Paging, Pd, Qp, Region, Result, Sge, Work};
 
@@ -154,7 +155,7 @@ impl Pd {
             .with_umr_en(true)
             .with_en_rinval(en_rinval)
             .with_access_mode_1_0(mode)
-            .with_log_page_size(if mode == AccessMode::MTT { 12 } else { 0 })
+            .with_log_page_size(if mode == AccessMode::MTT { LOG_PAGE } else { 0 })
             .with_translations_octword_size((room / SEGMENT_SIZE) as u32);
         self.create_key(context, &[])
     }
