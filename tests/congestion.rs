@@ -118,9 +118,7 @@ impl Incast {
         let to = Endpoint::new(receiver, ServiceType::RC, MESSAGE)?;
         let mut path = receiver.path(GidIndex::IPV4)?;
         path.priority = PRIORITY;
-        from.qp.to_init(&connection)?;
-        from.qp.to_rtr(Some((&path, to.qp.number())), &connection)?;
-        from.qp.to_rts(&connection)?;
+        from.qp.connect_along(&path, to.qp.number(), &connection)?;
         to.qp.connect_one_way(&from.qp, &connection)?;
         // So that the switch knows both ends, and floods nothing more.
         from.run(Work::write(from.region.sge(0..1), to.region.remote(0)))?;

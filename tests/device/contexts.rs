@@ -6,9 +6,6 @@ use crate::support::{
     Access, Command, Connection, Endpoint, Paging, QpOptions, Result, Work, card, cards, refusal,
 };
 
-/// The `uid` with which the kernel makes what every context may use.
-const SHARED: u16 = 0xffff;
-
 #[test]
 fn a_context_cannot_use_anothers_objects() -> Result<()> {
     let device = card()?;
@@ -43,12 +40,8 @@ fn a_context_cannot_use_anothers_objects() -> Result<()> {
 fn a_qp_counts_only_into_a_set_that_it_may_name() -> Result<()> {
     let (left, right) = cards()?;
     let (owner, other) = (right.create_context()?, right.create_context()?);
-    let alloc = |uid| -> Result<_> {
-        let output: AllocQCounterOut =
-            right.query(&Command::bare(Opcode::ALLOC_Q_COUNTER).uid(uid))?;
-        Ok(right.counter_set(output.counter_set_id()))
-    };
-    let (own, shared, foreign) = (alloc(owner.uid())?, alloc(SHARED)?, alloc(other.uid())?);
+    let alloc = || right.alloc_counter_set();
+    let (own, shared, foreign) = (owner.act(alloc)?, alloc()?, other.act(alloc)?);
     for (writes, set) in [(1, own.id()), (2, shared.id()), (4, CounterSetId(0)), (0, foreign.id())]
     {
         let a = Endpoint::new(&left, ServiceType::RC, 8)?;

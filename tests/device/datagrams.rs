@@ -180,17 +180,16 @@ fn a_member_hears_its_own_multicast_unless_it_blocks_that() -> Result<()> {
 }
 
 #[test]
-fn a_destroyed_member_leaves_no_place_in_its_group() -> Result<()> {
+fn a_member_must_leave_before_it_is_destroyed_and_so_frees_its_place() -> Result<()> {
     let group = IpAddr::V4(Ipv4Addr::new(239, 1, 2, 3));
     let end = Endpoint::new(&card()?, ServiceType::UD, 100)?;
     // More than a group holds.
     for _ in 0..250 {
         let qp = end.pd.create_qp(&QpOptions::new(ServiceType::UD, &end.cq))?;
         qp.attach(group)?;
-        if qp.destroy().is_err() {
-            qp.detach(group)?;
-            qp.destroy()?;
-        }
+        assert_eq!(refusal(qp.destroy()).0, Status::BAD_RESOURCE_STATE);
+        qp.detach(group)?;
+        qp.destroy()?;
     }
     Ok(())
 }

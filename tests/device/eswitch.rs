@@ -5,11 +5,11 @@ use cxemu_emu::{FunctionId, Scenario, Target};
 use cxemu_ifc::*;
 
 use crate::support::{
-    Command, Connection, Device, Endpoint, FlowAction, FlowCounter, FlowTable, LEN, Result,
-    Testbed, Work, assert_bytes, assert_moved, bytes, card, fill, inject, refusal, settle,
+    ANY, Command, Connection, Device, Endpoint, Error, FlowAction, FlowCounter, FlowTable, LEN,
+    RETRIES_EXCEEDED, Result, Testbed, Work, assert_moved, assert_works, card, control, counter,
+    from_vport, inject, refusal, settle,
 };
 
-const ANY: FteMatchParam = FteMatchParam([0; _]);
 const VF0: VportNumber = VportNumber(1);
 const VF1: VportNumber = VportNumber(2);
 const VF2: VportNumber = VportNumber(3);
@@ -34,14 +34,10 @@ impl Rig {
         })
     }
 
-    fn counter(&self, at: Target, name: &str) -> u64 {
-        let counters = self.manager.testbed().emulator().control(Request::Counters { at });
-        counters.unwrap()[name].as_u64().unwrap()
-    }
-
     /// The frames that card 0's port has sent and received.
     fn on_the_wire(&self) -> [u64; 2] {
-        ["tx_packets_phy", "rx_packets_phy"].map(|name| self.counter(Target::card(0), name))
+        ["tx_packets_phy", "rx_packets_phy"]
+            .map(|name| counter(self.manager.testbed(), Target::card(0), name))
     }
 
     /// A table whose rules each match one value under `mask`. Gives each rule's counter.
@@ -62,8 +58,10 @@ impl Rig {
 
     /// An FDB that joins two vports and drops the rest.
     fn join(&self, a: VportNumber, b: VportNumber) -> Result<Vec<FlowCounter>> {
-        let rules = [(from(a), FlowAction::Switch(b)), (from(b), FlowAction::Switch(a))];
-        let (fdb, counters) = self.table(FlowTableType::FDB, from(VportNumber(!0)), &rules)?;
+        let rules =
+            [(from_vport(a), FlowAction::Switch(b)), (from_vport(b), FlowAction::Switch(a))];
+        let (fdb, counters) =
+            self.table(FlowTableType::FDB, from_vport(VportNumber(!0)), &rules)?;
         let rest = self.manager.create_flow_table(FlowTableType::FDB, 1, 0)?;
         rest.create_group(0..1, ANY)?.add_rule(0, ANY, FlowAction::Drop, None)?;
         fdb.set_miss(Some(&rest))?;
@@ -87,10 +85,6 @@ impl Rig {
     }
 }
 
-fn from(vport: VportNumber) -> FteMatchParam {
-    ANY.with_misc_parameters(FteMatchSetMisc::default().with_source_port(vport))
-}
-
 fn marked(metadata: u32) -> FteMatchParam {
     ANY.with_misc_parameters_2(FteMatchSetMisc2::default().with_metadata_reg_c_0(metadata))
 }
@@ -101,13 +95,10 @@ fn packets(counters: &[FlowCounter]) -> Vec<u64> {
 
 /// Sends a WRITE of three packets, and says whether it completed and its bytes arrived.
 fn reaches(sender: &Device, receiver: &Device) -> Result<bool> {
-    let (a, b) = Endpoint::pair(sender, receiver, LEN, &Connection::default())?;
-    let sent = fill(a.region.buffer(), 1);
-    let completed = a.run(Work::write(a.region.sge(0..3 * 4096), b.region.remote(0))).is_ok();
-    if completed {
-        assert_bytes(&bytes(&b, 0..3 * 4096), &sent[..3 * 4096], "the WRITE");
+    match assert_works(sender, receiver) {
+        Err(Error::Work(RETRIES_EXCEEDED)) => Ok(false),
+        other => other.map(|()| true),
     }
-    Ok(completed)
 }
 
 #[test]
@@ -136,7 +127,11 @@ fn without_an_fdb_packets_go_by_their_address() -> Result<()> {
     assert!(reaches(&rig.far, &rig.vfs[1])?);
     assert_eq!(rig.on_the_wire(), [1, 3]);
     let received = |vf| {
-        rig.counter(Target { vf: Some(vf), ..Target::card(0) }, "rx_vport_rdma_unicast_packets")
+        counter(
+            rig.manager.testbed(),
+            Target { vf: Some(vf), ..Target::card(0) },
+            "rx_vport_rdma_unicast_packets",
+        )
     };
     assert_eq!([0, 1, 2].map(received), [1, 6, 3]);
     Ok(())
@@ -223,8 +218,8 @@ fn an_acl_guards_only_its_own_vport() -> Result<()> {
 #[test]
 fn an_egress_acl_diverts_a_packet_once() -> Result<()> {
     let rig = Rig::new()?;
-    let rules = [(from(VF0), FlowAction::Switch(VF2))];
-    rig.table(FlowTableType::FDB, from(VportNumber(!0)), &rules)?.0.set_root(true)?;
+    let rules = [(from_vport(VF0), FlowAction::Switch(VF2))];
+    rig.table(FlowTableType::FDB, from_vport(VportNumber(!0)), &rules)?.0.set_root(true)?;
     for (vport, other) in [(VF2, VF1), (VF1, VF2)] {
         let (acl, _) =
             rig.table(FlowTableType::EGRESS_ACL, ANY, &[(ANY, FlowAction::Switch(other))])?;
@@ -242,8 +237,7 @@ fn a_vfs_link_follows_its_manager_and_the_cable() -> Result<()> {
     let links = || rig.vfs.each_ref().map(|vf| vf.has_carrier().unwrap());
     assert_eq!(links(), [true, false, true]);
     assert!(!reaches(&rig.vfs[0], &rig.vfs[1])? && !reaches(&rig.vfs[1], &rig.far)?);
-    let pull = Request::Link { at: Target::card(0), up: false };
-    rig.manager.testbed().emulator().control(pull).unwrap();
+    control(rig.manager.testbed(), Request::Link { at: Target::card(0), up: false });
     assert_eq!(links(), [true, false, false]);
     assert!(reaches(&rig.vfs[0], &rig.manager)?);
     Ok(())

@@ -11,12 +11,8 @@ fn nop() -> Command {
     Command::bare(Opcode::NOP)
 }
 
-fn control(device: &Device, request: Request) -> Value {
-    device.testbed().emulator().control(request).unwrap()
-}
-
 fn pds(device: &Device) -> usize {
-    control(device, Request::Objects { at: Target::card(0) })["pd"].as_array().unwrap().len()
+    count_objects(device.testbed(), "pd")
 }
 
 #[test]
@@ -115,10 +111,8 @@ fn a_dropped_packet_was_sent_and_never_received() -> Result<()> {
         let (a, b) = pair()?;
         inject(&a.device, &format!("packet dir={dir} opcode=RDMA_WRITE_MIDDLE count=3 do=drop"));
         a.run(Work::write(a.region.sge(0..LEN), b.region.remote(0)))?;
-        let count = |card, name| {
-            control(&a.device, Request::Counters { at: Target::card(card) })[name].as_u64()
-        };
-        assert_eq!(count(0, "tx_packets_phy"), count(1, "rx_packets_phy").map(|n| n + 3));
+        let count = |card, name| counter(a.device.testbed(), Target::card(card), name);
+        assert_eq!(count(0, "tx_packets_phy"), count(1, "rx_packets_phy") + 3);
     }
     Ok(())
 }
@@ -127,7 +121,7 @@ fn a_dropped_packet_was_sent_and_never_received() -> Result<()> {
 fn pulling_the_cable_takes_only_that_cards_carrier() -> Result<()> {
     let (left, right) = cards()?;
     for up in [false, true] {
-        control(&left, Request::Link { at: Target::card(1), up });
+        control(left.testbed(), Request::Link { at: Target::card(1), up });
         assert_eq!((left.has_carrier()?, right.has_carrier()?), (true, up));
     }
     Ok(())
@@ -149,7 +143,7 @@ fn trace(seed: u64) -> Result<String> {
     assert!((1..64).contains(&failures));
     device.set_mtu(2000)?;
     Endpoint::pair(&device, &device, LEN, &Connection { psn: 77, ..Connection::default() })?;
-    control(&device, Request::Link { at: Target::card(0), up: false });
+    control(&testbed, Request::Link { at: Target::card(0), up: false });
     settle(&device)?;
     testbed.emulator().flush_files();
     Ok(std::fs::read_to_string(file).unwrap())

@@ -1,7 +1,7 @@
 //! A driver that is wrong on purpose, and one that only a fault makes look so.
 
 use cxemu_emu::{Finding, FindingKind, Scenario};
-use cxemu_ifc::{DestroyQpIn, FlowTableType, FteMatchParam};
+use cxemu_ifc::{DestroyQpIn, FlowTableType};
 
 use crate::support::*;
 
@@ -114,10 +114,9 @@ fn a_freed_object_cannot_be_used_or_freed_again() -> Result<()> {
 fn a_rule_cannot_count_into_a_freed_flow_counter() -> Result<()> {
     let device = card()?;
     let table = device.create_flow_table(FlowTableType::RDMA_RX, 1, 4)?;
-    let (group, counter) =
-        (table.create_group(0..1, FteMatchParam::default())?, device.alloc_flow_counter()?);
+    let (group, counter) = (table.create_group(0..1, ANY)?, device.alloc_flow_counter()?);
     counter.dealloc()?;
-    refusal(group.add_rule(0, FteMatchParam::default(), FlowAction::Allow, Some(&counter)));
+    refusal(group.add_rule(0, ANY, FlowAction::Allow, Some(&counter)));
     let expected = format!(
         "use_after_free: flow_counter {}, ALLOC_FLOW_COUNTER, DEALLOC_FLOW_COUNTER",
         counter.id().0

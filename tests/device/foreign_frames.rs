@@ -53,8 +53,7 @@ impl Side {
 
     fn counter(&self, name: &str) -> u64 {
         let mut emulator = self.end.device.testbed().emulator();
-        let counters = emulator.function(FunctionId::card(0)).counters().snapshot();
-        counters.into_iter().find(|(each, _)| *each == name).unwrap().1
+        emulator.function(FunctionId::card(0)).counters().value(name).unwrap()
     }
 
     fn malformed(&self) -> u64 {

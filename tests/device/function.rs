@@ -13,14 +13,6 @@ const HEALTH_COUNTER: u64 = 0x1010;
 const TIMER_HIGH: u64 = 0x1000;
 const TIMER_LOW: u64 = 0x1004;
 
-fn write_once(device: &Device) -> Result<()> {
-    let (a, b) = Endpoint::pair(device, device, 64, &Connection::default())?;
-    let data = fill(a.region.buffer(), 7);
-    a.run(Work::write(a.region.sge(0..64), b.region.remote(0)))?;
-    assert_eq!(bytes(&b, 0..64), data);
-    Ok(())
-}
-
 #[test]
 fn the_card_is_a_connectx_6_dx() -> Result<()> {
     let device = card()?;
@@ -146,7 +138,8 @@ fn the_driver_can_unload_and_load_again() -> Result<()> {
     for _ in 0..3 {
         testbed.probe(0)?.teardown()?;
     }
-    write_once(&testbed.probe(0)?)
+    let device = testbed.probe(0)?;
+    assert_works(&device, &device)
 }
 
 /// After a fatal error the driver starts again with no destroy commands and no PCI reset.
@@ -154,11 +147,11 @@ fn the_driver_can_unload_and_load_again() -> Result<()> {
 fn a_new_probe_discards_the_objects_of_the_last() -> Result<()> {
     let old = card()?;
     let sets = (0..5).map(|_| old.alloc_counter_set()).collect::<Result<Vec<_>>>()?;
-    write_once(&old)?;
+    assert_works(&old, &old)?;
     let device = old.testbed().probe(0)?;
     assert_moved(&device.counters()?, &[]);
     refusal(device.counter_set(sets[4].id()).read());
-    write_once(&device)
+    assert_works(&device, &device)
 }
 
 #[test]
@@ -170,7 +163,7 @@ fn a_function_level_reset_stops_all_dma_and_forgets_every_object() -> Result<()>
     let device = b.device.testbed().probe(1)?;
     assert_eq!(a.cq.wait()?.status(), Err(RETRIES_EXCEEDED));
     assert_bytes(&bytes(&b, 0..LEN), &vec![0; LEN], "the old driver's memory");
-    write_once(&device)
+    assert_works(&device, &device)
 }
 
 #[test]

@@ -10,14 +10,6 @@ use proptest::sample::select;
 
 use crate::support::*;
 
-fn assert_still_works(left: &Device, right: &Device) -> Result<()> {
-    let (a, b) = Endpoint::pair(left, right, 64, &Connection::default())?;
-    let data = fill(a.region.buffer(), 1);
-    a.run(Work::write(a.region.sge(0..64), b.region.remote(0)))?;
-    assert_eq!(bytes(&b, 0..64), data);
-    Ok(())
-}
-
 fn raw(opcode: WqeOpcode, segments: u8, body: &[u8]) -> Vec<u8> {
     let control = ControlSegment::default().with_opcode(opcode).with_segments(segments);
     let mut wqe = [&control.with_signalled(true).0, body].concat();
@@ -48,7 +40,7 @@ fn a_malformed_send_wqe_is_a_local_qp_operation_error() -> Result<()> {
             .collect();
         let expected = [(1, Err(CqeSyndrome::LOCAL_QP_OPERATION)), (2, Err(CqeSyndrome::FLUSHED))];
         assert_eq!(syndromes, expected, "{case}");
-        assert_still_works(&a.device, &b.device)?;
+        assert_works(&a.device, &b.device)?;
     }
     Ok(())
 }
@@ -75,9 +67,7 @@ fn a_receive_wqe_that_cannot_be_read_is_malformed() -> Result<()> {
     let (a, b) = pair()?;
     let (broken, how) = (qp_without_rings(&b.device, b.qp.query()?)?, Connection::default());
     a.qp.reset()?;
-    a.qp.to_init(&how)?;
-    a.qp.to_rtr(Some((&b.device.path(how.gid)?, broken)), &how)?;
-    a.qp.to_rts(&how)?;
+    a.qp.connect_along(&b.device.path(how.gid)?, broken, &how)?;
     b.qp.post_receive(1, &[b.region.sge(0..8)])?;
     assert_eq!(failure_of(&a, Work::send(a.region.sge(0..8))), REMOTE_OPERATION);
     assert_eq!(outcomes(&b)?, [(1, Err(MALFORMED_RECEIVE))]);
@@ -92,7 +82,7 @@ fn a_send_ring_that_cannot_be_read_is_fatal_to_its_qp() -> Result<()> {
     a.device.ring(a.device.uar(), uar::SEND, &ControlSegment::default().with_qpn(broken).0[..8]);
     assert_eq!(outcomes(&a)?, []);
     assert_eq!(a.device.take_events()?, [Event::Qp(EventType::WQ_FATAL, broken)]);
-    assert_still_works(&a.device, &b.device)
+    assert_works(&a.device, &b.device)
 }
 
 /// Syndrome 2 of a CQ error is an access violation.
@@ -110,7 +100,7 @@ fn a_cq_that_cannot_be_written_reports_that_once() -> Result<()> {
     let findings = a.device.testbed().emulator().findings().to_vec();
     let strays = findings.iter().flat_map(|finding| &finding.object).map(|object| object.id);
     assert_eq!(strays.collect::<Vec<_>>(), [qpn.0, cqn.0]);
-    assert_still_works(&a.device, &b.device)
+    assert_works(&a.device, &b.device)
 }
 
 /// Words that are likely to mean something: small, at a limit, or anything.
@@ -155,7 +145,7 @@ proptest! {
             a.qp.reset()?;
             b.qp.reset()?;
         }
-        assert_still_works(&left, &right)?;
+        assert_works(&left, &right)?;
     }
 
     /// The commands may destroy anything, even the queue that announces their end.
@@ -173,7 +163,7 @@ proptest! {
                 Err(other) => return Err(other.into()),
             }
         }
-        assert_still_works(&a.device.testbed().probe(0)?, &b.device)?;
+        assert_works(&a.device.testbed().probe(0)?, &b.device)?;
     }
 
     #[test]
@@ -190,6 +180,6 @@ proptest! {
             settle(&a.device)?;
         }
         a.device.reset()?;
-        assert_still_works(&a.device.testbed().probe(0)?, &b.device)?;
+        assert_works(&a.device.testbed().probe(0)?, &b.device)?;
     }
 }

@@ -3,8 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use cxemu_emu::control::Request;
-use cxemu_emu::{Scenario, Target};
+use cxemu_emu::Scenario;
 use cxemu_ifc::{CounterSetId, Cqn, Pdn};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -79,9 +78,7 @@ struct World {
 }
 
 fn census(device: &Device) -> [usize; 3] {
-    let request = Request::Objects { at: Target::card(0) };
-    let objects = device.testbed().emulator().control(request).unwrap();
-    ["pd", "cq", "qp"].map(|kind| objects[kind].as_array().unwrap().len())
+    ["pd", "cq", "qp"].map(|kind| count_objects(device.testbed(), kind))
 }
 
 fn pick<T: Clone>(made: &[T], index: Index) -> Option<T> {

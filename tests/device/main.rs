@@ -16,6 +16,7 @@ mod eswitch;
 mod ethernet;
 mod faults;
 mod findings;
+mod flow_tables;
 mod foreign_frames;
 mod function;
 mod hostile;

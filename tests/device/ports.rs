@@ -2,10 +2,8 @@
 
 use cxemu_emu::control::Request;
 use cxemu_emu::{FunctionId, Scenario, Target};
-
 use cxemu_ifc::{
-    CreateLagIn, FlowTableType, FteMatchParam, FteMatchSetMisc, Lagc, ModifyLagIn,
-    SetFlowTableRootIn, VportNumber,
+    CreateLagIn, FlowTableType, FteMatchSetMisc, Lagc, ModifyLagIn, SetFlowTableRootIn, VportNumber,
 };
 
 use crate::support::*;
@@ -34,20 +32,8 @@ fn on_port(port: u8) -> Connection {
     Connection { port, ..Connection::default() }
 }
 
-/// Sends a WRITE of three packets, and checks its bytes.
-fn write(from: &Endpoint, to: &Endpoint, seed: u64) -> Result<()> {
-    let sent = fill(from.region.buffer(), seed);
-    from.run(Work::write(from.region.sge(0..3 * 4096), to.region.remote(0)))?;
-    assert_bytes(&bytes(to, 0..3 * 4096), &sent[..3 * 4096], seed);
-    Ok(())
-}
-
 fn set_cable(testbed: &Testbed, port: u8, up: bool) {
-    testbed.emulator().control(Request::Link { at: Target::port(0, port), up }).unwrap();
-}
-
-fn counter(testbed: &Testbed, at: Target, name: &str) -> u64 {
-    testbed.emulator().control(Request::Counters { at }).unwrap()[name].as_u64().unwrap()
+    control(testbed, Request::Link { at: Target::port(0, port), up });
 }
 
 /// A counter of both ports of a card.
@@ -59,7 +45,7 @@ fn per_port(testbed: &Testbed, card: u8, name: &str) -> [u64; 2] {
 fn independent_ports_reach_each_other_over_the_wire() -> Result<()> {
     let [[first, second], _] = independent()?;
     let (a, b) = Endpoint::pair(&first, &second, LEN, &Connection::default())?;
-    write(&a, &b, 1)?;
+    write_pattern(&a, &b, 1)?;
     assert_eq!(per_port(first.testbed(), 0, "tx_packets_phy"), [3, 1]);
     assert_eq!(per_port(first.testbed(), 0, "rx_packets_phy"), [1, 3]);
     Ok(())
@@ -100,7 +86,7 @@ fn a_qp_sends_and_receives_by_its_own_port() -> Result<()> {
     for (port, only) in [(1, [1, 0]), (2, [0, 1])] {
         let [[near, _], [far, _]] = dual(Scenario::default())?;
         let (a, b) = Endpoint::pair(&near, &far, LEN, &on_port(port))?;
-        write(&a, &b, 1)?;
+        write_pattern(&a, &b, 1)?;
         for (card, name, packets) in [
             (0, "tx_packets_phy", 3),
             (0, "tx_vport_rdma_unicast_packets", 3),
@@ -118,19 +104,17 @@ fn a_qp_sends_and_receives_by_its_own_port() -> Result<()> {
 fn the_second_port_loops_back_and_reaches_the_first_by_the_wire() -> Result<()> {
     let [[near, _], _] = dual(Scenario::default())?;
     let (a, b) = Endpoint::pair(&near, &near, LEN, &on_port(2))?;
-    write(&a, &b, 1)?;
+    write_pattern(&a, &b, 1)?;
     assert_eq!(per_port(near.testbed(), 0, "tx_packets_phy"), [0, 0]);
     assert_eq!(per_port(near.testbed(), 0, "vport_loopback_packets"), [0, 4]);
 
     let end = || Endpoint::new(&near, ServiceType::RC, LEN);
     let (a, b) = (end()?, end()?);
     for (end, port, peer) in [(&a, 1, &b), (&b, 2, &a)] {
-        let (path, how) = (near.path_on(3 - port, GidIndex::IPV4)?, on_port(port));
-        end.qp.to_init(&how)?;
-        end.qp.to_rtr(Some((&path, peer.qp.number())), &how)?;
-        end.qp.to_rts(&how)?;
+        let path = near.path_on(3 - port, GidIndex::IPV4)?;
+        end.qp.connect_along(&path, peer.qp.number(), &on_port(port))?;
     }
-    write(&a, &b, 2)?;
+    write_pattern(&a, &b, 2)?;
     assert_eq!(per_port(near.testbed(), 0, "tx_packets_phy"), [3, 1]);
     Ok(())
 }
@@ -141,7 +125,7 @@ fn congestion_and_icrc_errors_count_on_the_slave() -> Result<()> {
     let (a, b) = Endpoint::pair(&near, &far, LEN, &on_port(2))?;
     inject(&near, "packet card=0 function=1 nth=1 do=ecn");
     inject(&near, "packet card=0 function=0 do=drop");
-    write(&a, &b, 1)?;
+    write_pattern(&a, &b, 1)?;
     let testbed = near.testbed();
     assert_eq!(per_port(testbed, 1, "np_ecn_marked_roce_packets"), [0, 1]);
     assert_eq!(per_port(testbed, 1, "np_cnp_sent"), [0, 1]);
@@ -149,7 +133,7 @@ fn congestion_and_icrc_errors_count_on_the_slave() -> Result<()> {
     assert_moved(&near.congestion_counters()?, &[]);
 
     inject(&near, "packet card=0 function=1 nth=1 do=corrupt");
-    write(&a, &b, 2)?;
+    write_pattern(&a, &b, 2)?;
     assert_eq!(per_port(testbed, 1, "rx_icrc_encapsulated"), [0, 1]);
     Ok(())
 }
@@ -157,10 +141,8 @@ fn congestion_and_icrc_errors_count_on_the_slave() -> Result<()> {
 #[test]
 fn steering_tells_the_ports_apart() -> Result<()> {
     let [[near, _], [far, _]] = dual(Scenario::default())?;
-    let port = |number| {
-        FteMatchParam::default()
-            .with_misc_parameters(FteMatchSetMisc::default().with_source_vhca_port(number))
-    };
+    let port =
+        |number| ANY.with_misc_parameters(FteMatchSetMisc::default().with_source_vhca_port(number));
     let mut counters = Vec::new();
     for (device, kind) in [(&near, FlowTableType::RDMA_TX), (&far, FlowTableType::RDMA_RX)] {
         let (table, counter) =
@@ -176,7 +158,7 @@ fn steering_tells_the_ports_apart() -> Result<()> {
     }
     for (number, packets) in [(1, 0), (2, 3)] {
         let (a, b) = Endpoint::pair(&near, &far, LEN, &on_port(number))?;
-        write(&a, &b, 1)?;
+        write_pattern(&a, &b, 1)?;
         for counter in &counters {
             assert_eq!(counter.read()?["packets"], packets, "port {number}");
         }
@@ -235,7 +217,7 @@ fn each_port_has_its_own_rate_which_its_functions_share() -> Result<()> {
     };
     for (pairs, micros) in [([&one, &two], 210..240), ([&two, &also_two], 420..460)] {
         // The switch floods until it has seen each address.
-        pairs.iter().try_for_each(|(a, b)| write(a, b, 1))?;
+        pairs.iter().try_for_each(|(a, b)| write_pattern(a, b, 1))?;
         let start = testbed.now();
         pairs.into_iter().try_for_each(post)?;
         pairs.iter().try_for_each(|(a, _)| a.cq.wait_ok().map(drop))?;
@@ -273,14 +255,14 @@ fn a_lag_sends_by_affinity_and_fails_over() -> Result<()> {
         bond.run(&Command::bare(Opcode::CREATE_VPORT_LAG))?;
         let how = Connection { lag_affinity, ..Connection::default() };
         let (a, b) = Endpoint::pair(&bond, &peer, LEN, &how)?;
-        write(&a, &b, 1)?;
+        write_pattern(&a, &b, 1)?;
         assert_eq!(per_port(bond.testbed(), 0, "tx_packets_phy"), first_write);
 
         // The peer goes first, so only the switch's forgetting can get it through.
         set_cable(bond.testbed(), lag_affinity, false);
         modify_lag(&bond, [3 - lag_affinity; 2])?;
-        write(&b, &a, 2)?;
-        write(&a, &b, 3)?;
+        write_pattern(&b, &a, 2)?;
+        write_pattern(&a, &b, 3)?;
         assert_eq!(per_port(bond.testbed(), 0, "tx_discards_phy"), [0, 0]);
     }
     Ok(())
@@ -312,19 +294,14 @@ fn a_shared_fdb_joins_a_vf_of_the_slave_to_both_uplinks() -> Result<()> {
     let testbed = master.testbed();
     let vf = Device::probe(testbed.function(FunctionId::new(0, 3))?)?;
 
-    let from = |vport| {
-        FteMatchParam::default()
-            .with_misc_parameters(FteMatchSetMisc::default().with_source_port(vport))
-    };
     let [fdb, own] =
         [&master, &slave].map(|device| device.create_flow_table(FlowTableType::FDB, 0, 1));
     let (fdb, own) = (fdb?, own?);
-    let rules = fdb.create_group(0..2, from(VportNumber(!0)))?;
-    assert!(rules.add_rule(0, from(VF), FlowAction::SwitchOn(2, VF), None).is_err());
-    rules.add_rule(0, from(VF), FlowAction::Switch(VportNumber::UPLINK), None)?;
-    rules.add_rule(1, from(VportNumber::UPLINK), FlowAction::SwitchOn(1, VF), None)?;
-    let any = FteMatchParam::default();
-    own.create_group(0..1, any)?.add_rule(0, any, FlowAction::Drop, None)?;
+    let rules = fdb.create_group(0..2, from_vport(VportNumber(!0)))?;
+    assert!(rules.add_rule(0, from_vport(VF), FlowAction::SwitchOn(2, VF), None).is_err());
+    rules.add_rule(0, from_vport(VF), FlowAction::Switch(VportNumber::UPLINK), None)?;
+    rules.add_rule(1, from_vport(VportNumber::UPLINK), FlowAction::SwitchOn(1, VF), None)?;
+    own.create_group(0..1, ANY)?.add_rule(0, ANY, FlowAction::Drop, None)?;
     own.set_root(true)?;
 
     let share =
@@ -340,9 +317,9 @@ fn a_shared_fdb_joins_a_vf_of_the_slave_to_both_uplinks() -> Result<()> {
     slave.run(&share)?;
 
     let (a, b) = Endpoint::pair(&vf, &peer, LEN, &Connection::default())?;
-    write(&a, &b, 1)?;
+    write_pattern(&a, &b, 1)?;
     modify_lag(&master, [2, 2])?;
-    write(&a, &b, 2)?;
+    write_pattern(&a, &b, 2)?;
     assert_eq!(per_port(testbed, 0, "tx_packets_phy"), [3, 3]);
 
     own.set_root(true)?;

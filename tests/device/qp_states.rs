@@ -4,12 +4,6 @@ use cxemu_ifc::QpOptions as Optional;
 
 use crate::support::*;
 
-/// Two endpoints in RESET.
-fn unconnected(service: ServiceType) -> Result<(Endpoint, Endpoint)> {
-    let (left, right) = cards()?;
-    Ok((Endpoint::new(&left, service, LEN)?, Endpoint::new(&right, service, LEN)?))
-}
-
 /// Resets a QP and takes it to `state`, connected to `peer`.
 fn bring(qp: &Qp, peer: &Endpoint, state: QpState) -> Result<()> {
     let how = Connection::default();

@@ -7,15 +7,17 @@ use cxemu_ifc::{AccessRegisterIn, RegisterId};
 use crate::errors::assert_trial;
 use crate::support::*;
 
-/// Posts one WRITE to a peer that will never answer, and returns the seconds until it fails.
-fn silence(a: &Endpoint, b: &Endpoint) -> Result<f64> {
+/// Posts one WRITE to a peer that will never answer, and checks that it fails after `seconds`.
+fn assert_gives_up(a: &Endpoint, b: &Endpoint, seconds: f64) -> Result<()> {
     b.qp.to_error()?;
     let start = a.device.testbed().now();
     assert_eq!(
         failure_of(a, Work::write(a.region.sge(0..64), b.region.remote(0))),
         RETRIES_EXCEEDED
     );
-    Ok((a.device.testbed().now() - start).as_secs_f64())
+    let took = (a.device.testbed().now() - start).as_secs_f64();
+    assert!((took / seconds - 1.0).abs() < 0.05, "{took} s and not {seconds} s");
+    Ok(())
 }
 
 /// A row of the ACK timeout trials of unionxic/rdma-fault-characterization on a ConnectX-6.
@@ -26,8 +28,7 @@ fn silent_peer(
     early: RangeInclusive<u64>,
 ) -> Result<()> {
     let (a, b) = pair_with(&Connection { timeout, retry_count, ..Connection::default() })?;
-    let took = silence(&a, &b)?;
-    assert!((took / seconds - 1.0).abs() < 0.05, "{took} s and not {seconds} s");
+    assert_gives_up(&a, &b, seconds)?;
 
     let counters = a.device.counters()?;
     let (adaptive, timeouts) = (counters["roce_adp_retrans"], u64::from(retry_count) - 1);
@@ -86,8 +87,7 @@ fn silent_peer_without_the_timeout_floor() -> Result<()> {
         let (a, b) = pair_with(&Connection { timeout, ..Connection::default() })?;
         let register = AccessRegisterIn::default().with_register_id(RegisterId::ROCE_ACCL);
         a.device.query_bytes(&Command::new(Opcode::ACCESS_REG, register).tail(&FLOOR_OFF), 24)?;
-        let took = silence(&a, &b)?;
-        assert!((took / seconds - 1.0).abs() < 0.05, "{took} s and not {seconds} s");
+        assert_gives_up(&a, &b, seconds)?;
         assert_moved(
             &a.device.counters()?,
             &[
@@ -237,12 +237,10 @@ fn a_lost_read_response_is_an_implied_nak_and_only_the_rest_is_read_again() -> R
 
 #[test]
 fn an_unreliable_connection_loses_the_damaged_message_and_reuses_its_receive() -> Result<()> {
-    let (left, right) = cards()?;
-    let a = Endpoint::new(&left, ServiceType::UC, LEN)?;
-    let b = Endpoint::new(&right, ServiceType::UC, LEN)?;
+    let (a, b) = unconnected(ServiceType::UC)?;
     a.qp.connect(&b.qp, &Connection::default())?;
     let data = fill(a.region.buffer(), 1);
-    inject(&left, "packet opcode=SEND_MIDDLE nth=2 do=drop");
+    inject(&a.device, "packet opcode=SEND_MIDDLE nth=2 do=drop");
     b.qp.post_receive(1, &[b.region.sge(0..LEN)])?;
     a.run(Work::send(a.region.sge(0..30_000)))?;
     a.run(Work::send(a.region.sge(1..20_001)))?;

@@ -4,16 +4,23 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 pub use std::time::Duration;
 
+use cxemu_emu::Target;
+use cxemu_emu::control::Request;
 pub use cxemu_harness::driver::*;
 pub use cxemu_ifc::{
     CqeOpcode, CqeSyndrome, EventType, MemoryKey, Opcode, QpState, Qpn, ServiceType, Status,
 };
+use cxemu_ifc::{FteMatchParam, FteMatchSetMisc, VportNumber};
 use proptest::test_runner::{Config, RngSeed};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use serde_json::Value;
 
 /// The bytes of each endpoint's region.
 pub const LEN: usize = 256 << 10;
+
+/// The mask and the value of a flow rule that matches every packet.
+pub const ANY: FteMatchParam = FteMatchParam([0; _]);
 
 const fn failure(syndrome: u8, vendor: u8) -> Failure {
     Failure { syndrome: CqeSyndrome(syndrome), vendor }
@@ -54,6 +61,17 @@ pub fn pair_with(connection: &Connection) -> Result<(Endpoint, Endpoint)> {
     let (a, b) = Endpoint::pair(&left, &right, LEN, connection)?;
     fill(a.region.buffer(), 1);
     Ok((a, b))
+}
+
+/// Endpoints in RESET on two cards.
+pub fn unconnected(service: ServiceType) -> Result<(Endpoint, Endpoint)> {
+    let (left, right) = cards()?;
+    Ok((Endpoint::new(&left, service, LEN)?, Endpoint::new(&right, service, LEN)?))
+}
+
+/// The mask or value of a flow rule for packets from a vport.
+pub fn from_vport(vport: VportNumber) -> FteMatchParam {
+    ANY.with_misc_parameters(FteMatchSetMisc::default().with_source_port(vport))
 }
 
 pub fn pattern(len: usize, seed: u64) -> Vec<u8> {
@@ -109,6 +127,21 @@ pub fn assert_bytes(actual: &[u8], expected: &[u8], case: impl Debug) {
     assert_eq!(difference, None, "the first byte that differs, for {case:?}");
 }
 
+/// Sends a WRITE of three packets with a new pattern, and checks its bytes if it completes.
+pub fn write_pattern(from: &Endpoint, to: &Endpoint, seed: u64) -> Result<()> {
+    const SIZE: usize = 3 * 4096;
+    let sent = fill(from.region.buffer(), seed);
+    from.run(Work::write(from.region.sge(0..SIZE), to.region.remote(0)))?;
+    assert_bytes(&bytes(to, 0..SIZE), &sent[..SIZE], seed);
+    Ok(())
+}
+
+/// Checks that a new connection between two devices, which may be the same, carries data.
+pub fn assert_works(left: &Device, right: &Device) -> Result<()> {
+    let (a, b) = Endpoint::pair(left, right, LEN, &Connection::default())?;
+    write_pattern(&a, &b, 1)
+}
+
 /// Checks that exactly these counters are not zero.
 #[track_caller]
 pub fn assert_moved(readings: &Readings, expected: &[(&str, u64)]) {
@@ -125,4 +158,23 @@ pub fn seeded(cases: u32) -> Config {
 #[track_caller]
 pub fn inject(device: &Device, rule: &str) {
     device.testbed().emulator().add_fault(rule).expect("a valid rule");
+}
+
+/// The reply to a control request that must succeed.
+#[track_caller]
+pub fn control(testbed: &Testbed, request: Request) -> Value {
+    testbed.emulator().control(request).expect("a valid request")
+}
+
+/// The card's own value of a counter, read without the driver.
+#[track_caller]
+pub fn counter(testbed: &Testbed, at: Target, name: &str) -> u64 {
+    control(testbed, Request::Counters { at })[name].as_u64().expect("a counter's name")
+}
+
+/// How many objects of a kind card 0 holds.
+#[track_caller]
+pub fn count_objects(testbed: &Testbed, kind: &str) -> usize {
+    let objects = control(testbed, Request::Objects { at: Target::card(0) });
+    objects[kind].as_array().expect("a kind of object").len()
 }

@@ -70,12 +70,10 @@ fn a_qp_can_be_connected_to_itself() -> Result<()> {
 
 #[test]
 fn an_unreliable_connection_sends_and_writes() -> Result<()> {
-    let (left, right) = cards()?;
-    let a = Endpoint::new(&left, ServiceType::UC, LEN)?;
-    let b = Endpoint::new(&right, ServiceType::UC, LEN)?;
+    let (a, b) = unconnected(ServiceType::UC)?;
     a.qp.connect(&b.qp, &Connection { mtu: 1024, ..Connection::default() })?;
     exchange(&a, &b, false)?;
-    assert_eq!(right.vport_counters()?["transmitted_ib_unicast.packets"], 0, "no ACKs");
+    assert_eq!(b.device.vport_counters()?["transmitted_ib_unicast.packets"], 0, "no ACKs");
     assert_eq!(
         failure_of(&a, Work::read(a.region.sge(0..8), b.region.remote(0))).syndrome,
         CqeSyndrome::LOCAL_QP_OPERATION
@@ -101,9 +99,7 @@ fn ipv6_and_vlan_gids_carry_traffic_with_their_own_headers() -> Result<()> {
 
 #[test]
 fn thirty_buffers_are_gathered_and_scattered() -> Result<()> {
-    let (left, right) = cards()?;
-    let a = Endpoint::new(&left, ServiceType::RC, LEN)?;
-    let mut b = Endpoint::new(&right, ServiceType::RC, LEN)?;
+    let (a, mut b) = unconnected(ServiceType::RC)?;
     b.qp =
         b.pd.create_qp(&QpOptions { receive_sges: 32, ..QpOptions::new(ServiceType::RC, &b.cq) })?;
     a.qp.connect(&b.qp, &Connection { mtu: 1024, ..Connection::default() })?;
