@@ -2,12 +2,11 @@
 
 import os
 
-from accounting import ACK, ROCE_HEADERS, CounterTest, hw_counters, quieten
-from support import FAR, NEAR, converse, faults, run, run_json, tracing, wait_for
+from accounting import ACK, WRITE, CounterTest, hw_counters, quieten
+from support import FAR, NEAR, converse, faults, objects, run, run_json, tracing, wait_for
 from verbs import connected
 
 LINK = FAR.link
-WRITE = ROCE_HEADERS + 16 + 64
 # A QP in RTS changes its set by RTS2RTS_QP with bit 25 of the mask.
 REFUSE_BINDING = "cmd op=RTS2RTS_QP opt_param_mask=0x2000000/0x2000000 do=fail status=BAD_PARAMETER"
 PACKET_COUNTERS = "rdma_tx_packets,rdma_tx_bytes,rdma_rx_packets,rdma_rx_bytes"
@@ -17,12 +16,8 @@ def setUpModule():
     quieten()
 
 
-def objects(kind):
-    return run_json(f"cxemu ctl objects --json --card {FAR.index}")[kind]
-
-
 def live_sets():
-    return [counter["id"] for counter in objects("q_counter")]
+    return [counter["id"] for counter in objects("q_counter", FAR)]
 
 
 def bound_sets():
@@ -52,7 +47,7 @@ class BindingTest(CounterTest):
 class ManualBinding(BindingTest):
     def test_a_set_counts_only_its_qps_and_lives_as_long_as_they_are_bound(self):
         (first, to_first), (second, to_second), (_, to_unbound) = [self.pair() for _ in range(3)]
-        sets = len(objects("q_counter"))
+        sets = len(objects("q_counter", FAR))
         commands = "ALLOC_Q_COUNTER", "RTS2RTS_QP", "DEALLOC_Q_COUNTER"
         sent = self.enterContext(faults(*(f"cmd op={op} do=delay us=1" for op in commands)))
         with self.predicting(hw_counters) as change:
@@ -71,11 +66,11 @@ class ManualBinding(BindingTest):
             unbind(first, counter)
             to_first.write(6)
             self.assertEqual(bound_sets()[qps(second)]["rx_write_requests"], 24)
-            self.assertEqual((sent(), len(objects("q_counter"))), ([1, 3, 0], sets + 1))
+            self.assertEqual((sent(), len(objects("q_counter", FAR))), ([1, 3, 0], sets + 1))
 
             unbind(second, counter)
             to_second.write(7)
-            self.assertEqual((sent(), len(objects("q_counter"))), ([1, 4, 1], sets))
+            self.assertEqual((sent(), len(objects("q_counter", FAR))), ([1, 4, 1], sets))
             change.add(FAR, rx_write_requests=1 + 20 + 300 + 4 + 50 + 6 + 7)
 
         # The id comes back empty, and gets nothing from its former QPs.
@@ -189,9 +184,9 @@ class OptionalCounters(BindingTest):
         supported = run(f"rdma statistic mode supported link {LINK}")
         self.assertIn("rdma_tx_packets", supported, "the packet counters are unknown")
         _, client = self.pair()
-        before = len(objects("flow_counter"))
+        before = len(objects("flow_counter", FAR))
         self.enable("rdma_tx_packets,rdma_tx_bytes")
-        self.assertEqual(len(objects("flow_counter")), before + 1)
+        self.assertEqual(len(objects("flow_counter", FAR)), before + 1)
         with self.predicting(hw_counters) as change:
             for _ in range(4):
                 client.write(1)
@@ -203,7 +198,7 @@ class OptionalCounters(BindingTest):
         self.assertNotIn("rdma_tx_packets", hw_counters(FAR))
         self.assertEqual(hw_counters(FAR)["rdma_tx_bytes"], so_far + ACK)
         run(f"rdma statistic unset link {LINK} optional-counters")
-        self.assertEqual(len(objects("flow_counter")), before)
+        self.assertEqual(len(objects("flow_counter", FAR)), before)
 
     def test_a_bound_qp_has_its_own(self):
         (bound, to_bound), (_, to_other) = self.pair(), self.pair()

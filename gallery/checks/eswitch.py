@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from support import Card, run, run_json, wait_for
+from support import Card, objects, run, run_json, wait_for
 
 PCI = Path("/sys/class/net/eth0/device").resolve()
 DEVLINK = f"pci/{PCI.name}"
@@ -44,15 +44,11 @@ def representor_counters():
     }
 
 
-def q_counter_sets():
-    return len(run_json("cxemu ctl objects --json")["q_counter"])
-
-
 def sets_of_mlx5_ib():
     """Unloads mlx5_ib, and tells how many of the manager's Q counter sets went with it."""
-    before = q_counter_sets()
+    before = len(objects("q_counter"))
     run("rmmod mlx5_ib")
-    return before - q_counter_sets()
+    return before - len(objects("q_counter"))
 
 
 @dataclass(frozen=True)
@@ -96,12 +92,17 @@ class Function(Card):
         return self
 
 
+def add_bridge():
+    """Brings up br0, which sends nothing unasked."""
+    run("ip link add br0 mtu 9000 type bridge mcast_snooping 0")
+    run("ip link set br0 addrgenmode none && ip link set br0 up")
+
+
 @contextlib.contextmanager
 def bridged(first, second):
     """Joins two functions' representors in a bridge, and waits until the FDB has learnt them."""
-    run("ip link add br0 mtu 9000 type bridge mcast_snooping 0")
+    add_bridge()
     try:
-        run("ip link set br0 addrgenmode none && ip link set br0 up")
         for function in first, second:
             run(f"ip link set {function.representor} master br0")
         wait_for(lambda: run("bridge link").count("state forwarding") == 2, "the bridge")

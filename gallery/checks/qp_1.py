@@ -2,7 +2,7 @@
 
 import unittest
 
-from support import NEAR, faults, run, run_json, tracing, wait_for
+from support import NEAR, faults, objects, run, run_json, tracing, wait_for
 
 LIST = f"rdma -j resource show qp link {NEAR.link}"
 
@@ -13,8 +13,7 @@ def qp_1():
 
 class Qp1(unittest.TestCase):
     def test_it_is_listed_from_a_query_of_the_real_qp(self):
-        held = run_json("cxemu ctl objects --json")["qp"]
-        (real,) = (qp["id"] for qp in held if qp["type"] == "GSI")
+        (real,) = (qp["id"] for qp in objects("qp") if qp["type"] == "GSI")
         with tracing() as commands:
             self.assertEqual(qp_1(), [("GSI", "RTS")])
             queries = wait_for(lambda: commands("QUERY_QP"), "QUERY_QP")

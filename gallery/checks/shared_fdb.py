@@ -4,7 +4,7 @@ import functools
 
 from accounting import mac
 from bond import BOND, PACKETS, PEER, FailoverTest, make_bond
-from eswitch import PCI, Function, rdma_ports
+from eswitch import PCI, Function, add_bridge, rdma_ports
 from support import run, run_json, tracing, wait_for
 from verbs import connected
 
@@ -27,8 +27,7 @@ def vfs():
 
 def bridge(addresses):
     """Joins the netdevs, and waits until the FDB knows the address behind each."""
-    run("ip link add br0 mtu 9000 type bridge mcast_snooping 0")
-    run("ip link set br0 addrgenmode none && ip link set br0 up")
+    add_bridge()
     for netdev, address in addresses.items():
         run(f"ip link set {netdev} master br0")
         run(f"bridge fdb replace {address} dev {netdev} master static")

@@ -97,6 +97,11 @@ NEAR, FAR = Card(0), Card(1)
 PLACES = {"one card": (NEAR, NEAR), "two cards": (FAR, NEAR)}
 
 
+def objects(kind, card=NEAR):
+    """The objects of one kind that a card's first function holds."""
+    return run_json(f"cxemu ctl objects --json --card {card.index}")[kind]
+
+
 def listens_on_tcp(server):
     tables = (Path(f"/proc/{server.pid}/net/{name}").read_text() for name in ("tcp", "tcp6"))
     return any(row.split()[3] == "0A" for table in tables for row in table.splitlines()[1:])

@@ -83,6 +83,14 @@ class Endpoint:
         assert completion.status == status, f"{completion}"
         return completion
 
+    def atomic(self, opcode, *operands):
+        """Acts on the first word of the peer's region, and returns what that held."""
+        request = SendWR(opcode=opcode, num_sge=1, sg=self.sges([(0, 8)]))
+        request.set_wr_atomic(self.peer.mr.rkey, self.peer.mr.buf, *operands)
+        self.qp.post_send(request)
+        self.completion()
+        return int.from_bytes(self.mr.read(8, 0), "little")
+
     def write(self, count, size=64):
         """Sends WRITEs and waits for them."""
         for done in range(0, count, 64):

@@ -10,7 +10,7 @@ from faulting import LATEST, FaultTest, call, failure
 from pyverbs.device import Context
 from pyverbs.pyverbs_error import PyverbsRDMAError
 from pyverbs.xrcd import XRCD, XRCDInitAttr
-from support import FAR, NEAR, Card, faults, run, run_json, wait_for
+from support import FAR, NEAR, Card, faults, objects, run, run_json, wait_for
 from verbs import connected
 
 STATUSES = {
@@ -36,7 +36,7 @@ def bind(endpoint, card=FAR):
 
 
 def domains():
-    return len(run_json("cxemu ctl objects --json")["pd"])
+    return len(objects("pd"))
 
 
 class Commands(FaultTest):

@@ -4,14 +4,14 @@ import re
 import subprocess
 import unittest
 
-from accounting import device, frame, quieten, send_frames
+from accounting import FCS, device, frame, quieten, send_frames
 from support import FAR, NEAR, TIMEOUT, wait_for
 
 TESTPMD = (
     "stdbuf -oL dpdk-testpmd --no-huge -m 128 --no-shconf --no-telemetry -l 0,1 -a 0000:01:00.0"
     " -- --interactive --total-num-mbufs=4096 --forward-mode=macswap --auto-start"
 )
-FRAMES, LENGTH, FCS = 100, 200, 4
+FRAMES, LENGTH = 100, 200
 
 
 class Testpmd(unittest.TestCase):

@@ -174,8 +174,7 @@ class Offloads(FrameTest):
 
     def test_received_checksums(self):
         def errors():
-            rows = [row.split() for row in run("grep ^Udp: /proc/net/snmp").splitlines()]
-            return int(dict(zip(*rows))["InCsumErrors"])
+            return frames.checksum_errors(NEAR, "Udp")
 
         receiver = self.enterContext(socket.socket(type=socket.SOCK_DGRAM))
         receiver.bind(("", Flow.destination_port))

@@ -1,6 +1,7 @@
 """What the checks of faults share: the kernel's log, events, devlink and plain verbs."""
 
 import ctypes
+import mmap
 import os
 import re
 import signal
@@ -14,6 +15,7 @@ LATEST = not os.uname().release.startswith("6.12.")
 # Linux 7.3 sends this event with those of the link, and pyverbs has no name for it.
 SPEED_CHANGE = 20
 DRIVER = Path("/sys/bus/pci/drivers/mlx5_core")
+PAGE = mmap.mmap(-1, mmap.PAGESIZE)
 
 # Unlike pyverbs, ctypes lets other threads run while a call waits.
 library = ctypes.CDLL("libibverbs.so.1", use_errno=True)
@@ -27,6 +29,11 @@ def call(name, *arguments):
     """A verb's new object, or its errno."""
     made = getattr(library, name)(*arguments)
     return ctypes.c_void_p(made) if made else ctypes.get_errno()
+
+
+def register(domain):
+    address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(PAGE)))
+    return call("ibv_reg_mr", domain, address, ctypes.c_size_t(len(PAGE)), 1)
 
 
 def failure(result):

@@ -58,6 +58,12 @@ def checksum(data):
     return (0xFFFF - int.from_bytes(padded) % 0xFFFF).to_bytes(2)
 
 
+def checksum_errors(card, protocol):
+    """The wrong checksums of "Tcp" or "Udp" that the card's network stack has met."""
+    table = run(card.inside(f"grep ^{protocol}: /proc/net/snmp"))
+    return int(dict(zip(*(row.split() for row in table.splitlines())))["InCsumErrors"])
+
+
 @dataclass(frozen=True)
 class Flow:
     """Packets from the far card to the near one."""

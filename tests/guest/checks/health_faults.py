@@ -15,9 +15,9 @@ from faulting import (
     failure,
     next_event,
     pci_address,
+    register,
     reporter,
 )
-from queue_faults import register
 from support import FAR, NEAR, Card, faults, run, wait_for
 
 SPARE = Card(2)

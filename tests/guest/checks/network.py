@@ -6,6 +6,7 @@ import shlex
 import socket
 import unittest
 
+from frames import checksum_errors
 from support import FAR, NEAR, listens_on_tcp, run, started, wait_for
 
 DIGESTING_SERVER = """
@@ -13,11 +14,6 @@ import hashlib, socket
 connection, _ = socket.create_server(("", 5000)).accept()
 connection.sendall(hashlib.file_digest(connection.makefile("rb"), "md5").digest())
 """
-
-
-def checksum_errors(card):
-    rows = [row.split() for row in run(card.inside("grep ^Tcp: /proc/net/snmp")).splitlines()]
-    return int(dict(zip(*rows))["InCsumErrors"])
 
 
 class Network(unittest.TestCase):
@@ -38,7 +34,7 @@ class Network(unittest.TestCase):
                 connection.shutdown(socket.SHUT_WR)
                 self.assertEqual(connection.recv(16), hashlib.md5(data).digest())
         self.assertRegex(run(f"ethtool -S {NEAR.netdev}"), r" tx_tso_packets: [1-9]")
-        self.assertEqual([checksum_errors(card) for card in (NEAR, FAR)], [0, 0])
+        self.assertEqual([checksum_errors(card, "Tcp") for card in (NEAR, FAR)], [0, 0])
 
     def test_pulling_the_cable(self):
         state = NEAR.port / "state"

@@ -10,6 +10,7 @@ from accounting import (
     FCS,
     ROCE_HEADERS,
     SIZE_BINS,
+    WRITE,
     CounterTest,
     ethtool,
     everything,
@@ -25,7 +26,6 @@ from support import FAR, NEAR, converse, faults, run, started, wait_for
 from verbs import Endpoint, connected
 
 RDMA_CM_Q_KEY = 0x01234567
-WRITE = ROCE_HEADERS + 16 + 64
 ALL_HOSTS = bytes.fromhex("01005e000001")
 UNJOINED_GROUP = bytes.fromhex("01005e010203")
 

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 import pyverbs.enums as e
-from accounting import ACK, CNP, ROCE_HEADERS, hw_counters, quieten
+from accounting import ACK, CNP, WRITE, hw_counters, quieten
 from pyverbs.qp import QPAttr
-from pyverbs.wr import SendWR
 from retries import THREE_PACKETS, RequestTest
 from support import FAR, NEAR, converse, run
 
@@ -25,12 +24,7 @@ class QCounters(RequestTest):
             for _ in range(7):
                 self.request(e.IBV_WR_RDMA_READ, THREE_PACKETS)
             for _ in range(3):
-                add = SendWR(
-                    opcode=e.IBV_WR_ATOMIC_FETCH_AND_ADD, num_sge=1, sg=self.client.sges([(0, 8)])
-                )
-                add.set_wr_atomic(self.server.mr.rkey, self.server.mr.buf, 1)
-                self.client.qp.post_send(add)
-                self.client.completion()
+                self.client.atomic(e.IBV_WR_ATOMIC_FETCH_AND_ADD, 1)
             change.add(FAR, rx_write_requests=123, rx_read_requests=7, rx_atomic_requests=3)
 
     def test_each_dc_connection_counts(self):
@@ -115,7 +109,7 @@ class QCounters(RequestTest):
     def marked_write(self, cnp_priority):
         with self.predicting() as change:
             self.client.write(1)
-            change.crossed(NEAR, ROCE_HEADERS + 16 + 64, rdma=True)
+            change.crossed(NEAR, WRITE, rdma=True)
             change.crossed(FAR, CNP, rdma=True, priority=cnp_priority)
             change.crossed(FAR, ACK, rdma=True)
             change.add(FAR, rx_write_requests=1, np_ecn_marked_roce_packets=1, np_cnp_sent=1)

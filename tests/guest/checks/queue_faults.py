@@ -1,16 +1,14 @@
 """What the driver does with error completions, events, silent queues and a pulled cable."""
 
-import ctypes
 import errno
-import mmap
 import time
 from pathlib import Path
 
 import pyverbs.enums as e
-from faulting import FaultTest, call, cause, failure, is_active, next_event, reporter
+from faulting import FaultTest, call, cause, failure, is_active, next_event, register, reporter
 from pyverbs.cq import CQ
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
-from support import FAR, NEAR, faults, run, run_json, wait_for
+from support import FAR, NEAR, faults, objects, run, wait_for
 
 SYNDROMES = {
     0x01: e.IBV_WC_LOC_LEN_ERR,
@@ -34,16 +32,10 @@ QP_EVENTS = {
     "WQ_INVALID_REQUEST": e.IBV_EVENT_QP_REQ_ERR,
     "WQ_ACCESS_ERROR": e.IBV_EVENT_QP_ACCESS_ERR,
 }
-PAGE = mmap.mmap(-1, mmap.PAGESIZE)
-
-
-def register(domain):
-    address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(PAGE)))
-    return call("ibv_reg_mr", domain, address, ctypes.c_size_t(len(PAGE)), 1)
 
 
 def ids(kind):
-    return {found["id"] for found in run_json("cxemu ctl objects --json")[kind]}
+    return {found["id"] for found in objects(kind)}
 
 
 def pings():

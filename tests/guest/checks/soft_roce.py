@@ -60,21 +60,13 @@ class SoftRoce(unittest.TestCase):
 
     def atomics(self, server, client, rounds):
         """Each must take effect once, and return what the one before left."""
-
-        def atomic(opcode, *operands):
-            request = SendWR(opcode=opcode, num_sge=1, sg=client.sges([(0, 8)]))
-            request.set_wr_atomic(server.mr.rkey, server.mr.buf, *operands)
-            client.qp.post_send(request)
-            client.completion()
-            return int.from_bytes(client.mr.read(8, 0), "little")
-
         value = 0x0102030405060708
         server.mr.write(value.to_bytes(8, "little"), 8)
         for _ in range(rounds):
-            self.assertEqual(atomic(e.IBV_WR_ATOMIC_FETCH_AND_ADD, 0x1FF), value)
+            self.assertEqual(client.atomic(e.IBV_WR_ATOMIC_FETCH_AND_ADD, 0x1FF), value)
             value += 0x1FF
-            self.assertEqual(atomic(e.IBV_WR_ATOMIC_CMP_AND_SWP, value + 1, 0), value)
-            self.assertEqual(atomic(e.IBV_WR_ATOMIC_CMP_AND_SWP, value, value + 7), value)
+            self.assertEqual(client.atomic(e.IBV_WR_ATOMIC_CMP_AND_SWP, value + 1, 0), value)
+            self.assertEqual(client.atomic(e.IBV_WR_ATOMIC_CMP_AND_SWP, value, value + 7), value)
             value += 7
         self.assertEqual(server.mr.read(8, 0), value.to_bytes(8, "little"))
 

@@ -3,7 +3,7 @@
 import eswitch
 from eswitch import DEVLINK, PCI, Function
 from representors import Traffic
-from support import run, run_json, wait_for
+from support import objects, run, run_json, wait_for
 
 
 def device(sfnum):
@@ -27,7 +27,7 @@ def add(sfnum):
 
 
 def listed():
-    return {sf["sfnum"]: sf["state"] for sf in run_json("cxemu ctl objects --json")["sf"]}
+    return {sf["sfnum"]: sf["state"] for sf in objects("sf")}
 
 
 class SubFunctions(Traffic):
