@@ -190,6 +190,11 @@ impl QCounterSets {
         allowed.then_some(set).ok_or(SetError::NotOwner)
     }
 
+    /// The set that a queue of `uid` counts into when it names `id`, where 0 is none.
+    pub fn named_by_queue(&self, id: CounterSetId, uid: u16) -> Result<SetRef, SetError> {
+        if id.0 == 0 { Ok(SetRef::default()) } else { self.reference_for(id, uid) }
+    }
+
     /// Records what a set was named for. Of several roles, the last in [`SetRole`] stands.
     pub fn note_role(&mut self, set: SetRef, role: SetRole) {
         if let Some(allocation) = self.live(set).and_then(|slot| slot.allocation.as_mut()) {
@@ -209,8 +214,14 @@ impl QCounterSets {
     /// Counts one event. Returns false if it is lost because the set has been freed.
     #[inline]
     pub fn add(&mut self, set: SetRef, counter: QCounter) -> bool {
+        self.add_many(set, counter, 1)
+    }
+
+    /// Like [`Self::add`], for several events.
+    #[inline]
+    pub fn add_many(&mut self, set: SetRef, counter: QCounter, events: u32) -> bool {
         let value = self.live(set).map(|slot| &mut slot.values[counter as usize]);
-        value.map(|value| *value = value.wrapping_add(1)).is_some()
+        value.map(|value| *value = value.wrapping_add(events)).is_some()
     }
 
     /// One counter of a set; zero if the set is gone.

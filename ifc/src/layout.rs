@@ -100,15 +100,21 @@ pub trait Value: Sized {
 
 /// The bytes that hold a field, and how far the field lies from their low end.
 #[inline(always)]
-fn window(offset: usize, width: usize) -> (std::ops::Range<usize>, usize) {
-    let end = (offset + width).div_ceil(8);
-    (offset / 8..end, end * 8 - offset - width)
+fn window(len: usize, offset: usize, width: usize) -> (std::ops::Range<usize>, usize) {
+    let (start, end) = (offset / 8, (offset + width).div_ceil(8));
+    // One load takes four bytes, and three need two.
+    let (start, end) = match end - start {
+        3 if start % 4 == 1 => (start - 1, end),
+        3 if end < len => (start, end + 1),
+        _ => (start, end),
+    };
+    (start..end, end * 8 - offset - width)
 }
 
 impl Value for u64 {
     #[inline(always)]
     fn read(bytes: &[u8], offset: usize, width: usize) -> Self {
-        let (range, shift) = window(offset, width);
+        let (range, shift) = window(bytes.len(), offset, width);
         let mut word = [0; 8];
         word[8 - range.len()..].copy_from_slice(&bytes[range]);
         (u64::from_be_bytes(word) >> shift) & (u64::MAX >> (64 - width))
@@ -116,7 +122,7 @@ impl Value for u64 {
 
     #[inline(always)]
     fn write(self, bytes: &mut [u8], offset: usize, width: usize) {
-        let (range, shift) = window(offset, width);
+        let (range, shift) = window(bytes.len(), offset, width);
         let mask = (u64::MAX >> (64 - width)) << shift;
         let old = u64::read(bytes, range.start * 8, range.len() * 8);
         let word = (old & !mask | (self << shift) & mask).to_be_bytes();
@@ -204,7 +210,10 @@ macro_rules! layouts {
                     bits: $bits,
                     fields: &[$({
                         let (offset, width) = ($offset, $width);
-                        assert!(width <= <$ty as $crate::Value>::BITS && offset + width <= $bits);
+                        let most = <$ty as $crate::Value>::BITS;
+                        assert!(width <= most && offset + width <= $bits);
+                        // A number is read in one word, and anything else in whole bytes.
+                        assert!(offset % 8 + width <= 64 || (offset % 8 == 0 && width == most));
                         $crate::Field {
                             name: stringify!($field),
                             member: $crate::layout::member!($($member)?),

@@ -38,15 +38,9 @@ pub struct Particulars {
 }
 
 impl RoceHeader {
-    /// The fields that are this packet's own.
-    #[inline]
-    pub fn particulars(&self) -> Particulars {
-        let Self { operation, ack_request, solicited, .. } = *self;
-        Particulars { operation, ack_request, solicited }
-    }
-
-    #[inline]
-    fn set_particulars(&mut self, own: &Particulars) {
+    /// Sets the fields that are this packet's own.
+    #[inline(always)]
+    pub fn set_particulars(&mut self, own: &Particulars) {
         (self.operation, self.ack_request, self.solicited) =
             (own.operation, own.ack_request, own.solicited);
     }
@@ -79,7 +73,7 @@ impl Train<'_> {
     /// The payload bytes in each packet.
     #[inline]
     pub fn packet_payload(&self) -> usize {
-        if self.count == 1 { self.payload.len() } else { self.payload.len() / self.count as usize }
+        if self.count <= 1 { self.payload.len() } else { self.payload.len() / self.count as usize }
     }
 
     /// The first `count` packets (at least one), and the rest if there are more.
@@ -101,17 +95,18 @@ impl Train<'_> {
     }
 
     /// Visits the longest parts whose packets differ only in PSN and data.
-    #[inline]
+    #[inline(always)]
     pub fn each_uniform_part(&self, mut visit: impl FnMut(&Self)) {
-        if self.particulars.is_empty() {
-            return visit(self);
-        }
-        let (mut rest, len) = (self.payload, self.packet_payload());
-        let mut part = Self::new(self.header, 1, rest);
-        for own in self.particulars {
-            part.header.set_particulars(own);
+        let (count, len, mut later) = match self.particulars {
+            [] => (self.count, self.payload.len(), [].iter()),
+            [_, later @ ..] => (1, self.packet_payload(), later.iter()),
+        };
+        let (mut part, mut rest) = (Self::new(self.header, count, self.payload), self.payload);
+        loop {
             part.payload = rest.take(len);
             visit(&part);
+            let Some(own) = later.next() else { return };
+            part.header.set_particulars(own);
             part.header.psn = part.header.psn.plus(1);
         }
     }

@@ -35,7 +35,7 @@ impl Payload<'_> {
     }
 
     /// Removes and returns the first `count` bytes, or all if there are fewer.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn take(&mut self, count: usize) -> Self {
         let count = count.min(self.len());
@@ -44,52 +44,22 @@ impl Payload<'_> {
             Self::Guest { memory, spans, skip, len } => {
                 let head = Self::Guest { memory, spans, skip: *skip, len: count };
                 *len -= count;
-                *skip += count;
-                while let [first, rest @ ..] = *spans
-                    && first.len <= *skip
-                {
-                    *skip -= first.len;
-                    *spans = rest;
-                }
+                let _ = take_spans(spans, skip, count, |_, _| Ok(()));
                 head
             }
         }
     }
 
-    /// Visits each span with its offset in the payload.
+    /// Moves the first bytes to contiguous memory of the receiver, the last ones last.
     #[inline(always)]
-    fn each_span(
-        spans: &[Span],
-        mut skip: usize,
-        len: usize,
-        mut visit: impl FnMut(usize, Span) -> Result<(), DmaError>,
-    ) -> Result<(), DmaError> {
-        let mut done = 0;
-        for span in spans {
-            if done == len {
-                break;
-            }
-            let part = (span.len - skip).min(len - done);
-            visit(done, Span { address: span.address + skip as u64, len: part })?;
-            done += part;
-            skip = 0;
-        }
-        Ok(())
-    }
-
-    /// Copies the bytes to contiguous memory of the receiver, the last ones last.
-    #[inline]
-    pub fn write_to(
-        &self,
-        target: &GuestMemory,
-        to: DmaAddress,
-        caching: Caching,
-    ) -> Result<(), DmaError> {
-        match *self {
-            Self::Bytes(bytes) => target.deliver(to, bytes),
+    pub fn pour(&mut self, target: &GuestMemory, to: Span, caching: Caching) -> Result<(), DmaError> {
+        let count = to.len.min(self.len());
+        match self {
+            Self::Bytes(bytes) => target.deliver(to.address, bytes.split_off(..count).unwrap_or_default()),
             Self::Guest { memory, spans, skip, len } => {
-                Self::each_span(spans, skip, len, |done, span| {
-                    target.copy_from(to + done as u64, memory, span.address, span.len, caching)
+                *len -= count;
+                take_spans(spans, skip, count, #[inline(always)] |done, from| {
+                    target.copy_from(to.address + done as u64, memory, from.address, from.len, caching)
                 })
             }
         }
@@ -99,10 +69,10 @@ impl Payload<'_> {
     pub fn append_to(&self, buffer: &mut Vec<u8>) -> Result<(), DmaError> {
         match *self {
             Self::Bytes(bytes) => buffer.extend_from_slice(bytes),
-            Self::Guest { memory, spans, skip, len } => {
+            Self::Guest { memory, mut spans, mut skip, len } => {
                 let start = buffer.len();
                 buffer.resize(start + len, 0);
-                Self::each_span(spans, skip, len, |done, span| {
+                take_spans(&mut spans, &mut skip, len, |done, span| {
                     let room = buffer.get_mut(start + done..start + done + span.len);
                     memory.read(span.address, room.unwrap_or_default())
                 })?;
@@ -110,4 +80,25 @@ impl Payload<'_> {
         }
         Ok(())
     }
+}
+
+/// Moves `count` bytes on from `skip` in the first span, and visits each piece with its offset.
+#[inline(always)]
+fn take_spans(
+    spans: &mut &[Span],
+    skip: &mut usize,
+    count: usize,
+    mut visit: impl FnMut(usize, Span) -> Result<(), DmaError>,
+) -> Result<(), DmaError> {
+    let mut done = 0;
+    while done < count
+        && let [first, rest @ ..] = *spans
+    {
+        let (address, left) = (first.address + *skip as u64, first.len - *skip);
+        let len = left.min(count - done);
+        (*spans, *skip) = if len == left { (rest, 0) } else { (*spans, *skip + len) };
+        visit(done, Span { address, len })?;
+        done += len;
+    }
+    Ok(())
 }

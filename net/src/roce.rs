@@ -21,7 +21,7 @@ impl Psn {
 
     /// The PSN in the low 24 bits of `number`.
     #[inline]
-    pub fn new(number: u32) -> Self {
+    pub const fn new(number: u32) -> Self {
         Self(number & Self::MASK)
     }
 
@@ -185,6 +185,35 @@ pub enum Operation {
 }
 
 impl Operation {
+    /// The low five bits of the BTH opcode.
+    #[inline(always)]
+    pub fn code(&self) -> u8 {
+        use {Position::*, Trailer as T};
+        let segmented = |position, trailer| match (position, trailer) {
+            (First, _) => 0,
+            (Middle, _) => 1,
+            (Last, T::None) => 2,
+            (Last, _) => 3,
+            (Only, T::None) => 4,
+            (Only, _) => 5,
+        };
+        match *self {
+                Self::Send { position: Last, trailer: T::Invalidate(_) } => 0x16,
+                Self::Send { position: Only, trailer: T::Invalidate(_) } => 0x17,
+                Self::Send { position, trailer } => segmented(position, trailer),
+                Self::Write { position, trailer, .. } => 0x06 + segmented(position, trailer),
+                Self::Datagram { immediate, .. } => 0x04 + u8::from(immediate.is_some()),
+                Self::Read(_) => 0x0c,
+                Self::ReadResponse { position, .. } => 0x0d + position as u8,
+                Self::Acknowledge { .. } => 0x11,
+                Self::AtomicAcknowledge { .. } => 0x12,
+                Self::Atomic { atomic: Atomic::CompareSwap { .. }, .. } => 0x13,
+                Self::Atomic { atomic: Atomic::FetchAdd(_), .. } => 0x14,
+                Self::CongestionNotification => 0x01,
+                Self::Connect { .. } => 0x18,
+            }
+    }
+
     /// Whether this is a plain ACK, which any later response makes needless.
     #[inline]
     pub fn is_ack(&self) -> bool {
@@ -266,31 +295,7 @@ impl RoceHeader {
     /// The BTH opcode.
     #[inline]
     pub fn opcode(&self) -> u8 {
-        use {Position::*, Trailer as T};
-        let segmented = |position, trailer| match (position, trailer) {
-            (First, _) => 0,
-            (Middle, _) => 1,
-            (Last, T::None) => 2,
-            (Last, _) => 3,
-            (Only, T::None) => 4,
-            (Only, _) => 5,
-        };
-        self.transport as u8
-            | match self.operation {
-                Operation::Send { position: Last, trailer: T::Invalidate(_) } => 0x16,
-                Operation::Send { position: Only, trailer: T::Invalidate(_) } => 0x17,
-                Operation::Send { position, trailer } => segmented(position, trailer),
-                Operation::Write { position, trailer, .. } => 0x06 + segmented(position, trailer),
-                Operation::Datagram { immediate, .. } => 0x04 + u8::from(immediate.is_some()),
-                Operation::Read(_) => 0x0c,
-                Operation::ReadResponse { position, .. } => 0x0d + position as u8,
-                Operation::Acknowledge { .. } => 0x11,
-                Operation::AtomicAcknowledge { .. } => 0x12,
-                Operation::Atomic { atomic: Atomic::CompareSwap { .. }, .. } => 0x13,
-                Operation::Atomic { atomic: Atomic::FetchAdd(_), .. } => 0x14,
-                Operation::CongestionNotification => 0x01,
-                Operation::Connect { .. } => 0x18,
-            }
+        self.transport as u8 | self.operation.code()
     }
 
     /// Whether the packet goes from a responder to a requester.

@@ -24,23 +24,20 @@ impl Caching {
 /// Programs poll the end of a buffer, so this many bytes of a copy land after all the others.
 pub(crate) const LAST_WORD: usize = 8;
 
-/// Copies as many bytes as both slices have.
+/// Copies `source` to a `target` of the same length.
 #[inline(always)]
-pub(crate) fn copy(source: VolatileSlice<'_>, target: VolatileSlice<'_>, caching: Caching) {
-    let body = source.len().min(target.len()).saturating_sub(LAST_WORD);
-    let (Ok((source, last)), Ok(end)) = (source.split_at(body), target.offset(body)) else {
-        return;
+pub(crate) fn copy<'a>(source: VolatileSlice<'a>, target: VolatileSlice<'a>, caching: Caching) {
+    let body = source.len().wrapping_sub(LAST_WORD);
+    let last = |slice: VolatileSlice<'a>| slice.subslice(body, LAST_WORD).ok();
+    let (Some(body), Some(last), Some(end)) = (source.subslice(0, body).ok(), last(source), last(target)) else {
+        return source.copy_to_volatile_slice(target);
     };
-    copy_in_any_order(source, target, caching);
+    copy_in_any_order(body, target, caching);
     fence(Ordering::Release);
-    // A size that the compiler knows saves a call.
-    match (last.subslice(0, LAST_WORD), end.subslice(0, LAST_WORD)) {
-        (Ok(last), Ok(end)) => last.copy_to_volatile_slice(end),
-        _ => last.copy_to_volatile_slice(end),
-    }
+    last.copy_to_volatile_slice(end);
 }
 
-#[inline]
+#[inline(always)]
 fn copy_in_any_order(source: VolatileSlice<'_>, target: VolatileSlice<'_>, caching: Caching) {
     #[cfg(target_arch = "x86_64")]
     if caching == Caching::Bypass && is_x86_feature_detected!("avx") {
@@ -91,7 +88,7 @@ mod tests {
         {
             let (mut target, mut expected) = (vec![0; 400], vec![0; 400]);
             expected[start..][..len].copy_from_slice(&source[3..][..len]);
-            copy((&mut source[3..][..len]).into(), (&mut target[start..]).into(), Caching::Bypass);
+            copy((&mut source[3..][..len]).into(), (&mut target[start..][..len]).into(), Caching::Bypass);
             assert_eq!(target, expected, "{len} bytes at {start}");
         }
     }

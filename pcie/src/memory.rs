@@ -46,7 +46,6 @@ struct Region {
 
 impl Region {
     /// As much of the `len` bytes at `address` as the region holds, if it holds the first.
-    #[inline(always)]
     fn piece(&self, at: DmaAddress, len: usize, direction: Direction) -> Option<VolatileSlice<'_>> {
         let offset = usize::try_from(at.0.wrapping_sub(self.start)).ok()?;
         let left = self.mapping.size().checked_sub(offset).filter(|left| *left > 0)?;
@@ -59,7 +58,7 @@ impl Region {
 struct Map {
     /// Sorted by address; no two overlap.
     regions: Vec<Region>,
-    /// The one in which most accesses fall.
+    /// The largest that can be written, in which most accesses fall.
     largest: Option<Region>,
     /// One more than the address of the last access that found no memory, or zero.
     stray: AtomicU64,
@@ -101,7 +100,7 @@ impl GuestMemory {
     }
 
     fn of(regions: Vec<Region>) -> Self {
-        let largest = regions.iter().max_by_key(|region| region.size).cloned();
+        let largest = regions.iter().filter(|each| each.writable).max_by_key(|each| each.size).cloned();
         Self(Arc::new(Map { regions, largest, stray: AtomicU64::default() }))
     }
 
@@ -126,6 +125,13 @@ impl GuestMemory {
         }
     }
 
+    /// The `len` bytes at `address`, if the largest mapping holds them all.
+    #[inline(always)]
+    fn whole(&self, address: DmaAddress, len: usize) -> Option<VolatileSlice<'_>> {
+        let Region { start, mapping, .. } = self.0.largest.as_ref()?;
+        mapping.get_slice(usize::try_from(address.0.wrapping_sub(*start)).ok()?, len).ok()
+    }
+
     /// As much of the `len` bytes at `address` as one mapping holds.
     #[inline(always)]
     fn piece(
@@ -134,10 +140,7 @@ impl GuestMemory {
         len: usize,
         direction: Direction,
     ) -> Result<VolatileSlice<'_>, DmaError> {
-        match self.0.largest.as_ref().and_then(|region| region.piece(address, len, direction)) {
-            Some(piece) => Ok(piece),
-            None => self.search(address, len, direction),
-        }
+        self.whole(address, len).map_or_else(|| self.search(address, len, direction), Ok)
     }
 
     #[inline(never)]
@@ -175,13 +178,24 @@ impl GuestMemory {
         direction: Direction,
         mut visit: impl FnMut(usize, VolatileSlice<'_>) -> Result<(), DmaError>,
     ) -> Result<(), DmaError> {
+        match self.whole(address, len) {
+            Some(whole) => visit(0, whole),
+            None => self.search_pieces(address, len, direction, visit),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search_pieces(
+        &self,
+        address: DmaAddress,
+        len: usize,
+        direction: Direction,
+        mut visit: impl FnMut(usize, VolatileSlice<'_>) -> Result<(), DmaError>,
+    ) -> Result<(), DmaError> {
         let mut done = 0;
         while done < len {
-            let piece = self.piece(address + done as u64, len - done, direction)?;
-            // Said apart, so that the compiler knows the size of a structure's copy.
-            if done == 0 && piece.len() == len {
-                return visit(0, piece.subslice(0, len).map_err(|_| DmaError(address))?);
-            }
+            let piece = self.search(address + done as u64, len - done, direction)?;
             visit(done, piece)?;
             done += piece.len();
         }
@@ -197,8 +211,8 @@ impl GuestMemory {
     /// Fills `bytes` from the guest.
     #[inline(always)]
     pub fn read(&self, address: DmaAddress, bytes: &mut [u8]) -> Result<(), DmaError> {
-        self.pieces(address, bytes.len(), Direction::Read, |done, piece| {
-            piece.copy_to(bytes.get_mut(done..).unwrap_or_default());
+        self.pieces(address, bytes.len(), Direction::Read, #[inline(always)] move |done, piece| {
+            piece.copy_to_volatile_slice(bytes.get_mut(done..).unwrap_or_default().into());
             Ok(())
         })
     }
@@ -206,7 +220,7 @@ impl GuestMemory {
     /// Writes `bytes` to the guest.
     #[inline(always)]
     pub fn write(&self, address: DmaAddress, bytes: &[u8]) -> Result<(), DmaError> {
-        self.pieces(address, bytes.len(), Direction::Write, |done, piece| {
+        self.pieces(address, bytes.len(), Direction::Write, #[inline(always)] move |done, piece| {
             piece.copy_from(bytes.get(done..).unwrap_or_default());
             Ok(())
         })
@@ -274,9 +288,11 @@ impl GuestMemory {
         len: usize,
         caching: Caching,
     ) -> Result<(), DmaError> {
-        source.pieces(from, len, Direction::Read, |taken, bytes| {
-            self.pieces(to + taken as u64, bytes.len(), Direction::Write, |done, target| {
-                copy(bytes.offset(done).map_err(|_| DmaError(from))?, target, caching);
+        source.pieces(from, len, Direction::Read, #[inline(always)] move |taken, bytes| {
+            let to = to + taken as u64;
+            self.pieces(to, bytes.len(), Direction::Write, #[inline(always)] move |done, target| {
+                let bytes = bytes.subslice(done, target.len()).map_err(|_| DmaError(from))?;
+                copy(bytes, target, caching);
                 Ok(())
             })
         })

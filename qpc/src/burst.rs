@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use cxemu_ifc::Qpn;
-use cxemu_net::{Packet, Particulars, Payload, RoceHeader, Span, Train};
+use cxemu_ifc::{Qpn, Srqn};
+use cxemu_net::{Packet, Particulars, Payload, Psn, RoceHeader, Route, Span, Train};
 use cxemu_pcie::{Direction, GuestMemory};
 
 use crate::keys::{KeyError, Use};
@@ -19,25 +19,34 @@ const WQE_COST: usize = 512;
 struct Run {
     header: RoceHeader,
     count: u32,
-    spans: Range<usize>,
-    /// The payload's bytes in all.
-    len: usize,
-    particulars: Range<usize>,
+    payload: Gathered,
+    /// Where those of its packets start, unless they differ only in PSN and data.
+    particulars: Option<usize>,
 }
 
-impl Run {
-    /// Whether one more packet, whose payload starts at span `first`, can join.
-    #[inline(always)]
-    fn admits(&self, header: &RoceHeader, first: usize, len: usize) -> bool {
-        let own = &self.header;
-        self.count as usize == self.particulars.len().max(1)
-            && self.len == len * self.count as usize
-            && self.spans.end == first
-            && own.psn.plus(self.count) == header.psn
-            && own.opcode() == header.opcode()
-            && (own.destination, own.xrc_srq) == (header.destination, header.xrc_srq)
-            && own.route == header.route
-    }
+/// Payload that the burst has found in the sender's memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Gathered {
+    first_span: usize,
+    len: usize,
+}
+
+/// Packets that follow one another, but for their way and their payload.
+#[derive(Clone, Copy)]
+pub(crate) struct Packets {
+    pub own: Particulars,
+    pub psn: Psn,
+    pub xrc_srq: Srqn,
+    pub count: u32,
+}
+
+/// What a packet that goes the way of the last run must be, to join it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Likeness {
+    psn: Psn,
+    xrc_srq: Srqn,
+    code: u8,
+    len: usize,
 }
 
 #[derive(Debug)]
@@ -62,13 +71,16 @@ pub struct Burst {
     spans: Vec<Span>,
     particulars: Vec<Particulars>,
     frames: Vec<u8>,
+    joinable: Option<Likeness>,
+    /// The bytes of headers in each packet of the last run.
+    overhead: usize,
     /// The bytes that the queue whose turn it is may still send.
     room: usize,
     /// The payload of the RoCE packets of that queue's turn.
     pub(crate) payload: usize,
     paused: Paused,
     /// That of the queue whose turn it is.
-    pub(crate) affinity: Affinity,
+    affinity: Affinity,
     /// Whether the queue whose turn it is met a paused priority.
     pub(crate) blocked: bool,
     pub(crate) wqe: Box<WqeBytes>,
@@ -84,6 +96,8 @@ impl Default for Burst {
             spans: Vec::new(),
             particulars: Vec::new(),
             frames: Vec::new(),
+            joinable: None,
+            overhead: 0,
             room: 0,
             payload: 0,
             paused: Paused::default(),
@@ -103,10 +117,13 @@ impl Burst {
         self.entries.iter().map(|(source, affinity, entry)| {
             let packet = match entry {
                 Entry::Frame(bytes) => Packet::Frame(&self.frames[bytes.clone()]),
-                Entry::Roce(Run { header, count, spans, len, particulars }) => {
-                    let (memory, spans) = (&self.memory, &self.spans[spans.clone()]);
-                    let payload = Payload::Guest { memory, spans, skip: 0, len: *len };
-                    let particulars = &self.particulars[particulars.clone()];
+                Entry::Roce(Run { header, count, payload, particulars }) => {
+                    let (memory, spans) = (&self.memory, &self.spans[payload.first_span..]);
+                    let payload = Payload::Guest { memory, spans, skip: 0, len: payload.len };
+                    let particulars = match *particulars {
+                        Some(first) if *count > 1 => &self.particulars[first..][..*count as usize],
+                        _ => &[],
+                    };
                     Packet::Roce(Train { header: *header, count: *count, payload, particulars })
                 }
             };
@@ -139,10 +156,10 @@ impl Burst {
         self.room
     }
 
-    /// Charges the turn for a WQE that moves `bytes` and sends none of them.
+    /// Charges the turn for so many WQEs, which move `bytes` and send none of them.
     #[inline]
-    pub(crate) fn charge(&mut self, bytes: usize) {
-        self.room = self.room.saturating_sub(WQE_COST + bytes);
+    pub(crate) fn charge(&mut self, wqes: usize, bytes: usize) {
+        self.room = self.room.saturating_sub(wqes * WQE_COST + bytes);
     }
 
     /// Whether `priority` may be sent. If not, the queue that asks waits for the pause to end.
@@ -153,53 +170,91 @@ impl Burst {
         !paused
     }
 
+    /// Says that packets come from another sender from now on, which asks for this port.
+    #[inline]
+    pub(crate) fn change_sender(&mut self, affinity: Affinity) {
+        (self.affinity, self.joinable) = (affinity, None);
+    }
+
+    /// Says where the next packet goes, for a sender that has no one peer.
+    pub(crate) fn head_for(&mut self, route: &Route, destination: Qpn) {
+        let same = matches!(self.entries.last(), Some((.., Entry::Roce(Run { header, .. })))
+            if header.destination == destination && header.route == *route);
+        self.joinable.take_if(|_| !same);
+    }
+
     /// Adds a packet that has no payload.
     #[inline]
     pub(crate) fn push_header(&mut self, source: Qpn, header: RoceHeader) {
-        self.entries.push((
-            source,
-            self.affinity,
-            Entry::Roce(Run { header, count: 1, spans: 0..0, len: 0, particulars: 0..0 }),
-        ));
+        self.push_run(source, Run { header, count: 1, payload: Gathered::default(), particulars: None });
     }
 
-    /// Adds `count` packets that share the `bytes` of `segments`, and returns their size.
     #[inline(always)]
-    pub(crate) fn push_train(
+    fn push_run(&mut self, source: Qpn, run: Run) {
+        self.joinable = None;
+        self.entries.push((source, self.affinity, Entry::Roce(run)));
+    }
+
+    /// Finds the `bytes` of `segments`, for the packets that are added next.
+    #[inline(always)]
+    pub(crate) fn gather(
         &mut self,
         path: &DataPath,
         user: Use,
-        header: &RoceHeader,
-        count: u32,
         segments: &Segments,
         bytes: Range<usize>,
-    ) -> Result<usize, KeyError> {
-        let (first, len) = (self.spans.len(), bytes.len());
-        segments.walk(path, user, bytes.start, len, |span| {
+    ) -> Result<Gathered, KeyError> {
+        let (first_span, len) = (self.spans.len(), bytes.end - bytes.start);
+        let found = segments.walk(path, user, bytes.start, len, #[inline(always)] |span| {
             self.spans.push(span);
             path.memory.check(span.address, span.len, Direction::Read)
-        })?;
-        match self.entries.last_mut() {
-            Some((source, _, Entry::Roce(run)))
-                if *source == user.qpn && count == 1 && run.admits(header, first, len) =>
-            {
-                if run.particulars.is_empty() {
-                    run.particulars.start = self.particulars.len();
-                    self.particulars.push(run.header.particulars());
-                }
-                self.particulars.push(header.particulars());
-                (run.spans.end, run.particulars.end) = (self.spans.len(), self.particulars.len());
-                (run.count, run.len) = (run.count + 1, run.len + len);
-            }
-            _ => {
-                let (header, spans) = (*header, first..self.spans.len());
-                let run = Run { header, count, spans, len, particulars: 0..0 };
-                self.entries.push((user.qpn, self.affinity, Entry::Roce(run)));
-            }
+        });
+        found.inspect_err(|_| self.spans.truncate(first_span))?;
+        Ok(Gathered { first_span, len })
+    }
+
+    /// Adds packets that share `payload`, and returns their size. Those that start a run take all
+    /// else from `header`.
+    #[inline(always)]
+    pub(crate) fn push_train(
+        &mut self,
+        source: Qpn,
+        Packets { own, psn, xrc_srq, count }: Packets,
+        payload: Gathered,
+        header: impl FnOnce() -> RoceHeader,
+    ) -> usize {
+        let likeness = Likeness { psn, xrc_srq, code: own.operation.code(), len: payload.len };
+        if count == 1 && self.joinable == Some(likeness) {
+            return self.join(own, payload);
         }
-        let size = len + header.frame_len(0) * count as usize;
-        (self.room, self.payload) = (self.room.saturating_sub(size), self.payload + len);
-        Ok(size)
+        let mut header = RoceHeader { psn, xrc_srq, ..header() };
+        header.set_particulars(&own);
+        let particulars = (count == 1).then_some(self.particulars.len());
+        self.push_run(source, Run { header, count, payload, particulars });
+        if count == 1 {
+            self.particulars.push(own);
+            self.joinable = Some(Likeness { psn: psn.plus(1), ..likeness });
+        }
+        self.overhead = header.frame_len(0);
+        self.spend(count, payload)
+    }
+
+    /// Adds a packet that is like the last one to its run, and returns its size.
+    #[inline(always)]
+    pub(crate) fn join(&mut self, own: Particulars, payload: Gathered) -> usize {
+        if let (Some(next), Some((.., Entry::Roce(run)))) = (&mut self.joinable, self.entries.last_mut()) {
+            (run.count, run.payload.len) = (run.count + 1, run.payload.len + payload.len);
+            next.psn = next.psn.plus(1);
+            self.particulars.push(own);
+        }
+        self.spend(1, payload)
+    }
+
+    #[inline(always)]
+    fn spend(&mut self, count: u32, payload: Gathered) -> usize {
+        let size = payload.len + self.overhead * count as usize;
+        (self.room, self.payload) = (self.room.saturating_sub(size), self.payload + payload.len);
+        size
     }
 
     /// Adds a copy of an Ethernet frame.

@@ -143,7 +143,9 @@ impl DataPath {
     /// Writes a queue's completion and raises the CQ's event if it is due.
     #[inline]
     pub(crate) fn complete(&mut self, qpn: Qpn, cqn: Cqn, cqe: Cqe) -> Result<(), CqError> {
-        self.end_run(cqn)?;
+        if !self.schedule.compressing.is_empty() {
+            self.end_run(cqn)?;
+        }
         let cqe = self.admit(qpn, cqn, cqe)?;
         self.hand_over(cqn, cqe, 1, &[])
     }
@@ -166,7 +168,6 @@ impl DataPath {
     }
 
     /// Writes the completions that a CQ has held back.
-    #[inline]
     pub(crate) fn end_run(&mut self, cqn: Cqn) -> Result<(), CqError> {
         let Some(Cq { run, context, .. }) = self.cqs.get_mut(cqn) else { return Ok(()) };
         let count = run.len();

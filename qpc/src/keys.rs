@@ -1,5 +1,7 @@
 //! Memory keys: who may touch which guest memory, and where it is.
 
+use std::cell::Cell;
+
 use az::SaturatingAs;
 use cxemu_ifc::{AccessMode, MemoryKey, Mkc, MkeyIndex, Pdn, Qpn};
 use cxemu_net::Span;
@@ -30,7 +32,7 @@ impl Access {
 }
 
 /// One use of keys: by whom, and for what.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Use {
     /// `None` for the kernel's UMR QP, which works in every domain.
     pub pd: Option<Pdn>,
@@ -66,16 +68,28 @@ pub(crate) enum KeyError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooManyTranslations;
 
+/// The rest of a page that a use of a key has been found to reach.
+#[derive(Clone, Copy, Debug)]
+struct Reach {
+    user: Use,
+    key: MemoryKey,
+    address: u64,
+    span: Span,
+}
+
 /// A function's memory keys.
 #[derive(Debug)]
 pub struct Keys {
     table: Table<MkeyIndex, Mkey>,
     translation_bytes: usize,
+    /// Of the last read and of the last write. Any change to a key forgets them.
+    last_reach: [Cell<Option<Reach>>; 2],
 }
 
 impl Default for Keys {
     fn default() -> Self {
-        Self { table: Table::new(FIRST_INDEX..1 << limits::LOG_KEYS), translation_bytes: 0 }
+        let table = Table::new(FIRST_INDEX..1 << limits::LOG_KEYS);
+        Self { table, translation_bytes: 0, last_reach: Default::default() }
     }
 }
 
@@ -87,7 +101,7 @@ impl Keys {
 
     /// Removes a key and returns its context.
     pub fn destroy(&mut self, index: MkeyIndex) -> Result<Mkc, TableError> {
-        let key = self.table.remove(index)?;
+        let key = self.change().remove(index)?;
         self.translation_bytes -= key.translations.len();
         Ok(key.context)
     }
@@ -98,7 +112,12 @@ impl Keys {
     }
 
     pub(crate) fn context_mut(&mut self, index: MkeyIndex) -> Option<&mut Mkc> {
-        self.table.get_mut(index).map(|key| &mut key.context)
+        self.change().get_mut(index).map(|key| &mut key.context)
+    }
+
+    fn change(&mut self) -> &mut Table<MkeyIndex, Mkey> {
+        self.last_reach = Default::default();
+        &mut self.table
     }
 
     /// Stores translation entries, starting `offset` bytes into the key's list.
@@ -108,21 +127,22 @@ impl Keys {
         offset: u64,
         entries: &[u8],
     ) -> Result<(), TooManyTranslations> {
-        let key = self.table.get_mut(index).ok_or(TooManyTranslations)?;
+        let allowance = limits::TRANSLATION_BYTES - self.translation_bytes;
+        let key = self.change().get_mut(index).ok_or(TooManyTranslations)?;
         // Drivers pad what they send to 64 bytes, whatever the key's size.
         let capacity =
             (u64::from(key.context.translations_octword_size()) * 16).next_multiple_of(64);
         let end = offset.checked_add(entries.len() as u64).filter(|end| *end <= capacity);
         let end = end.ok_or(TooManyTranslations)?.saturating_as::<usize>();
         let growth = end.saturating_sub(key.translations.len());
-        if self.translation_bytes + growth > limits::TRANSLATION_BYTES {
+        if growth > allowance {
             return Err(TooManyTranslations);
         }
-        self.translation_bytes += growth;
         key.translations.resize(key.translations.len() + growth, 0);
         let place = key.translations.get_mut(end - entries.len()..end);
         place.ok_or(TooManyTranslations)?.copy_from_slice(entries);
         key.index();
+        self.translation_bytes += growth;
         Ok(())
     }
 
@@ -162,16 +182,32 @@ impl Keys {
     }
 
     #[inline(always)]
+    fn last_reach(&self, user: Use) -> &Cell<Option<Reach>> {
+        let [read, write] = &self.last_reach;
+        if user.access.reads() { read } else { write }
+    }
+
+    /// Where `len` bytes are, if they lie in the page that the same use reached last.
+    #[inline(always)]
+    fn recall(&self, user: Use, key: MemoryKey, address: u64, len: usize) -> Option<Span> {
+        let last = self.last_reach(user).get()?;
+        let offset = address.wrapping_sub(last.address);
+        let room = (last.span.len as u64).checked_sub(offset)?;
+        (last.key == key && last.user == user && len as u64 <= room)
+            .then(|| Span { address: last.span.address + offset, len })
+    }
+
+    #[inline(never)]
     fn resolve_within(
         &self,
         depth: u8,
         user: Use,
-        key: MemoryKey,
+        name: MemoryKey,
         address: u64,
         len: usize,
         visit: &mut impl FnMut(Span) -> Result<(), DmaError>,
     ) -> Result<(), KeyError> {
-        let (key, offset) = self.check(user, key, address, len)?;
+        let (key, offset) = self.check(user, name, address, len)?;
         match key.context.access_mode_1_0() {
             AccessMode::PHYSICAL => {
                 visit(Span { address: DmaAddress(address), len }).map_err(KeyError::Dma)
@@ -180,7 +216,11 @@ impl Keys {
                 let address = OWN_BAR + key.context.start_addr() + offset;
                 visit(Span { address, len }).map_err(KeyError::Dma)
             }
-            AccessMode::MTT => key.walk_pages(user.access, offset, len, visit),
+            AccessMode::MTT => {
+                let reach = |span| Reach { user, key: name, address, span };
+                self.last_reach(user).set(key.rest_of_page(user.access, offset).ok().map(reach));
+                key.walk_pages(user.access, offset, len, visit)
+            }
             _ => self.walk_parts(depth, user, key, offset, len, visit),
         }
     }
@@ -231,7 +271,7 @@ impl DataPath {
         key: MemoryKey,
         address: u64,
         len: usize,
-        visit: &mut impl FnMut(Span) -> Result<(), DmaError>,
+        mut visit: impl FnMut(Span) -> Result<(), DmaError>,
     ) -> Result<(), KeyError> {
         if len == 0 {
             return Ok(());
@@ -242,6 +282,9 @@ impl DataPath {
             self.keys.check(user, key, address, len)?;
             return Err(KeyError::Dma(DmaError(DmaAddress(address))));
         }
-        self.keys.resolve_within(limits::INDIRECTION, user, key, address, len, visit)
+        match self.keys.recall(user, key, address, len) {
+            Some(span) => visit(span).map_err(KeyError::Dma),
+            None => self.keys.resolve_within(limits::INDIRECTION, user, key, address, len, &mut visit),
+        }
     }
 }

@@ -45,10 +45,10 @@ impl Mistakes {
 }
 
 impl DataPath {
-    /// Counts an event of a queue in its set.
+    /// Counts events of a queue in its set.
     #[inline]
-    pub(crate) fn count(&mut self, qpn: Qpn, set: SetRef, counter: QCounter) {
-        if !self.counters.sets.add(set, counter) {
+    pub(crate) fn count(&mut self, qpn: Qpn, set: SetRef, counter: QCounter, events: u32) {
+        if !self.counters.sets.add_many(set, counter, events) {
             self.mistakes.note(Mistake::FreedSet { qpn, set: set.id() });
         }
     }

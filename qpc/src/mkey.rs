@@ -109,39 +109,47 @@ impl Mkey {
         Some(Part { key: entry.key(), address, len: self.klm_ends.get(place)? - offset })
     }
 
-    /// Visits `len` bytes at `offset` through the page list, joining pages that are adjacent.
+    /// The memory from `offset` to the end of its page, or of the region if that comes first.
+    #[inline(always)]
+    pub(crate) fn rest_of_page(&self, access: Access, offset: u64) -> Result<Span, KeyError> {
+        let needed = if access.reads() { READABLE } else { WRITABLE };
+        let log_page = self.context.log_page_size();
+        let page_size = 1u64 << log_page;
+        let in_list = offset.wrapping_add(self.context.start_addr() & (page_size - 1));
+        let place = (in_list >> log_page).saturating_as::<usize>();
+        let entry = self.translations.as_chunks().0.get(place).ok_or(KeyError::OutOfBounds)?;
+        let entry = u64::from_be_bytes(*entry);
+        if entry & needed == 0 {
+            return Err(KeyError::NotPresent);
+        }
+        let in_page = in_list & (page_size - 1);
+        let end = if self.context.length64() { u64::MAX } else { self.context.len() };
+        let len = (page_size - in_page).min(end.saturating_sub(offset)).saturating_as::<usize>();
+        Ok(Span { address: DmaAddress(entry & !7) + in_page, len })
+    }
+
+    /// Visits `len` bytes of the region at `offset`, joining pages that are adjacent.
     #[inline(always)]
     pub(crate) fn walk_pages(
         &self,
         access: Access,
         offset: u64,
-        mut len: usize,
+        len: usize,
         visit: &mut impl FnMut(Span) -> Result<(), DmaError>,
     ) -> Result<(), KeyError> {
-        let needed = if access.reads() { READABLE } else { WRITABLE };
-        let log_page = self.context.log_page_size();
-        let page_size = 1u64 << log_page;
-        let offset = offset.wrapping_add(self.context.start_addr() & (page_size - 1));
-        let mut place = (offset >> log_page).saturating_as::<usize>();
-        let mut in_page = offset & (page_size - 1);
-        let mut run = Span { address: DmaAddress(0), len: 0 };
-        while len > 0 {
-            let entry = self.translations.as_chunks().0.get(place).ok_or(KeyError::OutOfBounds)?;
-            let entry = u64::from_be_bytes(*entry);
-            if entry & needed == 0 {
-                return Err(KeyError::NotPresent);
-            }
-            let address = DmaAddress(entry & !7) + in_page;
-            let part = (page_size - in_page).min(len as u64).saturating_as::<usize>();
-            if run.len > 0 && run.address + run.len as u64 == address {
+        let (mut run, mut done) = (Span { address: DmaAddress(0), len: 0 }, 0);
+        while done < len {
+            let page = self.rest_of_page(access, offset + done as u64)?;
+            let part = page.len.min(len - done);
+            if run.len > 0 && run.address + run.len as u64 == page.address {
                 run.len += part;
             } else {
                 if run.len > 0 {
                     visit(run).map_err(KeyError::Dma)?;
                 }
-                run = Span { address, len: part };
+                run = Span { len: part, ..page };
             }
-            (len, place, in_page) = (len - part, place + 1, 0);
+            done += part;
         }
         visit(run).map_err(KeyError::Dma)
     }

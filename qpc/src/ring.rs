@@ -44,19 +44,22 @@ impl Buffer {
     /// Takes a ring off the front of the buffer, if the pages hold it.
     pub fn take_ring(&mut self, log_entries: u8, log_stride: u8) -> Option<Ring> {
         let end = self.start + 1u64.checked_shl(u32::from(log_entries) + u32::from(log_stride))?;
-        if end.div_ceil(1 << self.log_page) > self.pages.len() as u64 {
-            return None;
-        }
-        let ring = Ring { buffer: self.clone(), log_entries, log_stride };
+        let (first, count) = (self.start >> self.log_page, end.div_ceil(1 << self.log_page));
+        // Only its own, however many the guest has listed.
+        let pages = self.pages.get(first.saturating_as::<usize>()..count.saturating_as::<usize>())?;
+        let (start, log_page) = (self.start - (first << self.log_page), self.log_page);
         self.start = end;
-        Some(ring)
+        Some(Ring { pages: pages.into(), start, log_page, log_entries, log_stride })
     }
 }
 
 /// A circle of equal entries. Indices run on freely and wrap here.
 #[derive(Clone, Debug)]
 pub struct Ring {
-    buffer: Buffer,
+    pages: Box<[DmaAddress]>,
+    /// Where the ring starts in its first page.
+    start: u64,
+    log_page: u8,
     log_entries: u8,
     log_stride: u8,
 }
@@ -83,7 +86,7 @@ impl Ring {
     /// The contiguous memory that starts `offset` bytes into entry `index`.
     #[inline(always)]
     pub(crate) fn span(&self, index: u32, offset: usize) -> Span {
-        let Buffer { pages, log_page, start } = &self.buffer;
+        let Self { pages, log_page, start, .. } = self;
         let size = 1u64 << (self.log_entries + self.log_stride);
         let in_ring = ((u64::from(index) << self.log_stride) + offset as u64) & (size - 1);
         let in_page = (start + in_ring) & ((1 << log_page) - 1);
@@ -122,15 +125,42 @@ impl Ring {
         memory: &GuestMemory,
         index: u32,
         offset: usize,
+        bytes: &mut [u8],
+    ) -> Result<(), DmaError> {
+        match self.span(index, offset) {
+            first if first.len >= bytes.len() => memory.read(first.address, bytes),
+            _ => self.read_in_pieces(memory, index, offset, bytes),
+        }
+    }
+
+    /// Like [`Self::read`], and slower for bytes that lie together.
+    #[inline(never)]
+    pub(crate) fn read_in_pieces(
+        &self,
+        memory: &GuestMemory,
+        index: u32,
+        offset: usize,
         mut bytes: &mut [u8],
     ) -> Result<(), DmaError> {
-        let first = self.span(index, offset);
-        if first.len >= bytes.len() {
-            return memory.read(first.address, bytes);
-        }
         for span in self.spans(index, offset, bytes.len()) {
             memory.read(span.address, bytes.split_off_mut(..span.len).unwrap_or_default())?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ring_keeps_only_its_own_pages() {
+        let list: Vec<u8> = (1..=100u64).flat_map(|page| (page << 16).to_be_bytes()).collect();
+        let mut buffer = Buffer::new(&list, 0, 32);
+        let [first, second] = [6, 7].map(|log_entries| buffer.take_ring(log_entries, 6).unwrap());
+        // 4 KiB from the middle of page 1, and 8 KiB from the middle of page 2.
+        assert_eq!((first.pages.len(), second.pages.len()), (2, 3));
+        assert_eq!(second.span(0, 0), Span { address: DmaAddress(0x2_0800), len: 2048 });
+        assert_eq!(second.span(127, 0), Span { address: DmaAddress(0x4_07c0), len: 64 });
     }
 }

@@ -161,7 +161,7 @@ impl DataPath {
         self.now = now;
         burst.start(&self.memory, paused);
         self.schedule.outbox.retain(|(source, affinity, header)| {
-            burst.affinity = *affinity;
+            burst.change_sender(*affinity);
             let admitted = burst.admits(header.route.priority);
             if admitted {
                 burst.push_header(*source, *header);

@@ -5,8 +5,8 @@ use cxemu_net::{Payload, Span};
 use cxemu_pcie::{Caching, DmaAddress, DmaError};
 use smallvec::SmallVec;
 
-use crate::DataPath;
 use crate::keys::{KeyError, Use};
+use crate::{DataPath, Ring};
 
 /// A buffer behind a key; or, with no key, inline data where it lies in its send queue.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +24,8 @@ pub(crate) struct Segments {
 }
 
 impl Segments {
+    pub const EMPTY: Self = Self { list: SmallVec::new_const(), len: 0 };
+
     /// A list of one buffer.
     #[inline]
     pub fn single(key: MemoryKey, address: u64, len: usize) -> Self {
@@ -44,9 +46,12 @@ impl Segments {
         self.push(Segment { key, address: buffer.addr(), len });
     }
 
-    #[inline]
-    pub fn push_inline(&mut self, span: Span) {
-        self.push(Segment { key: None, address: span.address.0, len: span.len });
+    /// Adds the `len` bytes at `offset` in the entry at `index` of a send ring.
+    #[inline(never)]
+    pub fn push_inline(&mut self, ring: &Ring, index: u32, offset: usize, len: usize) {
+        for span in ring.spans(index, offset, len) {
+            self.push(Segment { key: None, address: span.address.0, len: span.len });
+        }
     }
 
     /// The bytes in all the buffers.
@@ -81,7 +86,7 @@ impl Segments {
             let part = (segment.len - offset).min(len);
             let address = segment.address.wrapping_add(offset as u64);
             match segment.key {
-                Some(key) => path.resolve(user, key, address, part, &mut visit)?,
+                Some(key) => path.resolve(user, key, address, part, #[inline(always)] |span| visit(span))?,
                 None => visit(Span { address: DmaAddress(address), len: part })
                     .map_err(KeyError::Dma)?,
             }
@@ -100,8 +105,8 @@ impl Segments {
         offset: usize,
         mut payload: Payload<'_>,
     ) -> Result<(), KeyError> {
-        self.walk(path, user, offset, payload.len(), |span| {
-            payload.take(span.len).write_to(&path.memory, span.address, Caching::at(offset))
+        self.walk(path, user, offset, payload.len(), #[inline(always)] |span| {
+            payload.pour(&path.memory, span, Caching::at(offset))
         })
     }
 

@@ -3,6 +3,7 @@
 use az::WrappingAs;
 use cxemu_ifc::{ControlSegment, Cqe, DataSegment, Layout, Qpn, SEGMENT_SIZE, WQEBB_SIZE};
 use cxemu_pcie::{DmaAddress, DmaError};
+use zerocopy::IntoBytes;
 
 use crate::failure::Failure;
 use crate::segments::Segments;
@@ -79,20 +80,24 @@ impl SendQueue {
         let (head, rest) = bytes.split_at_mut(WQEBB_SIZE);
         self.ring.read(memory, index.into(), 0, head)?;
         let control = ControlSegment::from_prefix(head);
-        let size = usize::from(control.segments()) * SEGMENT_SIZE;
-        let available = usize::from(self.posted.wrapping_sub(index)).min(self.capacity());
-        let blocks = size.div_ceil(WQEBB_SIZE).clamp(1, available);
+        let mut size = usize::from(control.segments()) * SEGMENT_SIZE;
+        let mut sound = control.index() == index && control.qpn() == qpn;
+        let mut blocks = 1;
+        if size > WQEBB_SIZE {
+            let available = usize::from(self.posted.wrapping_sub(index)).min(self.capacity());
+            blocks = size.div_ceil(WQEBB_SIZE).min(available);
+            match rest.get_mut(..size - WQEBB_SIZE).filter(|_| sound && size <= blocks * WQEBB_SIZE) {
+                Some(rest) => self.ring.read_in_pieces(memory, index.into(), WQEBB_SIZE, rest)?,
+                None => sound = false,
+            }
+        }
         self.fetched = index.wrapping_add(blocks.wrapping_as::<u16>());
-
-        let rest = rest.get_mut(..size.saturating_sub(WQEBB_SIZE));
-        let addressed = control.index() == index && control.qpn() == qpn;
-        let len = match rest.filter(|_| addressed && size <= blocks * WQEBB_SIZE) {
-            Some([]) => size,
-            Some(rest) => self.ring.read(memory, index.into(), WQEBB_SIZE, rest).map(|()| size)?,
-            None => 0,
-        };
-        let control = control.with_index(index);
-        let bytes = bytes.get(..len).unwrap_or_default();
+        if !sound {
+            let _ = control.with_index(index).write_to_prefix(head);
+            size = 0;
+        }
+        let control = ControlSegment::from_prefix(head);
+        let bytes = bytes.get(..size).unwrap_or_default();
         Ok(Some(WqeReader { control, ring: &self.ring, bytes, at: SEGMENT_SIZE }))
     }
 }
@@ -105,10 +110,10 @@ pub(crate) struct WqeReader<'a> {
     at: usize,
 }
 
-impl WqeReader<'_> {
+impl<'a> WqeReader<'a> {
     /// The bytes not yet taken.
     #[inline]
-    pub fn rest(&self) -> Result<&[u8], Failure> {
+    pub fn rest(&self) -> Result<&'a [u8], Failure> {
         self.bytes.get(self.at..).ok_or(Failure::MALFORMED_SEND)
     }
 
@@ -122,14 +127,13 @@ impl WqeReader<'_> {
     }
 
     /// Takes `len` bytes of inline data that start `back` bytes before the next segment.
-    #[inline]
+    #[inline(always)]
     pub fn inline(&mut self, back: usize, len: usize, data: &mut Segments) -> Result<(), Failure> {
         let start = self.at - back;
         if start + len > self.bytes.len() {
             return Err(Failure::MALFORMED_SEND);
         }
-        let spans = self.ring.spans(self.control.index().into(), start, len);
-        spans.for_each(|span| data.push_inline(span));
+        data.push_inline(self.ring, self.control.index().into(), start, len);
         self.at = (start + len).next_multiple_of(SEGMENT_SIZE);
         Ok(())
     }

@@ -122,19 +122,11 @@ impl DataPath {
     fn deliver(&mut self, qpn: Qpn, train: &Train<'_>, origin: Origin, port: RocePort) {
         let taken = self.with_queue(qpn, |queue, path| match queue {
             QueueKind::Qp(qp) if qp.is_receiving() && qp.port() == port => {
-                train.each_uniform_part(|part| {
-                    if qp.is_receiving() {
-                        path.sites.forget_abort();
-                        qp.receive(path, part, origin);
-                    }
-                });
+                qp.receive(path, train, origin);
                 true
             }
             QueueKind::Dct(dct) if dct.is_receiving_on(port) => {
-                train.each_uniform_part(|part| {
-                    path.sites.forget_abort();
-                    dct.receive(path, part, origin);
-                });
+                dct.receive(path, train, origin);
                 train.header.transport != Transport::Cnp
             }
             _ => false,

@@ -31,12 +31,7 @@ impl From<FlowCounterError> for CommandError {
 
 /// The set that a queue of context `uid` names, where zero is none.
 pub(super) fn named_set(function: &Function, id: CounterSetId, uid: u16) -> Result<SetRef> {
-    match id {
-        CounterSetId(0) => Ok(SetRef::default()),
-        _ => {
-            function.path.counters.sets.reference_for(id, uid).or(Err(CommandError::BAD_REFERENCE))
-        }
-    }
+    function.path.counters.sets.named_by_queue(id, uid).or(Err(CommandError::BAD_REFERENCE))
 }
 
 pub(super) fn alloc_set(

@@ -3,8 +3,7 @@
 use cxemu_ifc::*;
 
 use super::memory::log_size;
-use super::rings::{QpRings, Ring, Rings, SharedRing};
-use super::work::Wqe;
+use super::rings::{QpRings, Ring, Rings, Sender, SharedRing};
 use super::{Command, Cq, CqOptions, Device, Error, FlowAction, Hca, Paging, Pd};
 use super::{Region, Result, Sge};
 
@@ -70,34 +69,21 @@ impl EthernetSq {
     /// Posts frames and rings the doorbell once. If one fails, those before it stay posted.
     #[inline]
     pub fn post_all(&self, batch: impl IntoIterator<Item = Frame>) -> Result<()> {
-        let mut doorbell = None;
-        let result = batch.into_iter().try_for_each(|frame| {
+        self.sender().post_all(batch, |frame, wqe| {
             let segments = [frame.control.0, frame.offloads.0, frame.data.segment().0];
-            doorbell = Some(self.push(frame.id, segments.as_flattened())?);
-            Ok(())
-        });
-        if let Some(doorbell) = doorbell {
-            self.ring(doorbell);
-        }
-        result
+            wqe.push(segments.as_flattened()).map(|()| frame.id)
+        })
     }
 
     /// Posts any bytes as a WQE. Only the queue and index of its control segment are filled in.
     pub fn post_raw(&self, id: u64, bytes: &[u8]) -> Result<()> {
-        self.push(id, bytes).map(|doorbell| self.ring(doorbell))
+        self.sender().post_raw(id, bytes)
     }
 
     #[inline]
-    fn push(&self, id: u64, bytes: &[u8]) -> Result<[u8; 8]> {
-        let mut wqe = Wqe::new();
-        wqe.push(bytes)?;
-        self.device.own_rings(self.user_index).push_send(self.number, id, &mut wqe)
-    }
-
-    #[inline]
-    fn ring(&self, doorbell: [u8; 8]) {
-        self.device.own_rings(self.user_index).publish_sends();
-        self.device.ring(self.device.uar(), uar::SEND, &doorbell);
+    fn sender(&self) -> Sender<'_> {
+        let Self { ref device, number, user_index } = *self;
+        Sender { hca: device, number, user_index, uar: device.uar() }
     }
 }
 

@@ -117,6 +117,7 @@ impl Buffer {
     }
 
     /// The size in bytes.
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
@@ -143,7 +144,7 @@ impl Buffer {
     /// Stores `bytes` at `offset`.
     #[inline(always)]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
-        self.pieces(offset, bytes.len(), |at, part| {
+        self.pieces(offset, bytes.len(), #[inline(always)] move |at, part| {
             self.guest.write(at, &bytes[part]).expect(MAPPED)
         });
     }
@@ -152,7 +153,7 @@ impl Buffer {
     #[inline]
     pub fn read_into(&self, offset: usize, bytes: &mut [u8]) {
         let len = bytes.len();
-        self.pieces(offset, len, |at, part| self.guest.read(at, &mut bytes[part]).expect(MAPPED));
+        self.pieces(offset, len, #[inline(always)] move |at, part| self.guest.read(at, &mut bytes[part]).expect(MAPPED));
     }
 
     /// A copy of some of the bytes.
@@ -201,13 +202,26 @@ impl Buffer {
     #[inline(always)]
     fn pieces(&self, offset: usize, len: usize, mut visit: impl FnMut(DmaAddress, Range<usize>)) {
         self.check(offset, len);
+        // Said apart, so that the compiler knows the size of a structure's copy.
+        match (1..=self.rest_of_page(offset)).contains(&len) {
+            true => visit(self.bus_address(offset), 0..len),
+            false => self.page_by_page(offset, len, visit),
+        }
+    }
+
+    #[inline(never)]
+    fn page_by_page(&self, offset: usize, len: usize, mut visit: impl FnMut(DmaAddress, Range<usize>)) {
         let mut done = 0;
         while done < len {
-            let in_page = (self.start + offset + done) & (self.page_size() - 1);
-            let end = len.min(done + self.page_size() - in_page);
+            let end = len.min(done + self.rest_of_page(offset + done));
             visit(self.bus_address(offset + done), done..end);
             done = end;
         }
+    }
+
+    #[inline]
+    fn rest_of_page(&self, offset: usize) -> usize {
+        self.page_size() - ((self.start + offset) & (self.page_size() - 1))
     }
 }
 

@@ -6,8 +6,7 @@ use std::net::IpAddr;
 use cxemu_ifc::*;
 
 use super::memory::log_size;
-use super::rings::{QpRings, Ring, Rings};
-use super::work::Wqe;
+use super::rings::{QpRings, Ring, Rings, Sender};
 use super::{Command, Cq, Hca, Paging, Result, Sge, Srq, Work, port};
 
 /// The only state of path migration that RoCE has.
@@ -141,10 +140,12 @@ impl Qp {
 
     #[inline]
     pub(super) fn rings(&self) -> RefMut<'_, QpRings> {
-        RefMut::map(self.hca.rings().borrow_mut(), |all| match &mut all[self.user_index as usize] {
-            Rings::Qp(rings) => &mut **rings,
-            Rings::Shared(_) => unreachable!("a QP's user index stays its own"),
-        })
+        self.hca.own_rings(self.user_index)
+    }
+
+    #[inline]
+    fn sender(&self) -> Sender<'_> {
+        Sender { hca: &self.hca, number: self.number, user_index: self.user_index, uar: self.uar }
     }
 
     /// Posts one request and rings the doorbell.
@@ -156,31 +157,12 @@ impl Qp {
     /// Posts requests and rings the doorbell once. If one fails, those before it stay posted.
     #[inline]
     pub fn post_all<'a>(&self, batch: impl IntoIterator<Item = Work<'a>>) -> Result<()> {
-        let (mut wqe, mut doorbell) = (Wqe::new(), None);
-        let result = batch.into_iter().try_for_each(|work| {
-            work.encode(self.service, &mut wqe)?;
-            doorbell = Some(self.rings().push_send(self.number, work.id, &mut wqe)?);
-            Ok(())
-        });
-        if let Some(doorbell) = doorbell {
-            self.ring(doorbell);
-        }
-        result
+        self.sender().post_all(batch, |work, wqe| work.encode(self.service, wqe).map(|()| work.id))
     }
 
     /// Posts any bytes as a WQE. Only the QP and index of its control segment are filled in.
     pub fn post_raw(&self, id: u64, bytes: &[u8]) -> Result<()> {
-        let mut wqe = Wqe::new();
-        wqe.push(bytes)?;
-        let doorbell = self.rings().push_send(self.number, id, &mut wqe)?;
-        self.ring(doorbell);
-        Ok(())
-    }
-
-    #[inline]
-    fn ring(&self, doorbell: [u8; 8]) {
-        self.rings().publish_sends();
-        self.hca.ring(self.uar, uar::SEND, &doorbell);
+        self.sender().post_raw(id, bytes)
     }
 
     /// Posts a receive.

@@ -7,7 +7,7 @@ use cxemu_ifc::*;
 
 use super::memory::Record;
 use super::work::Wqe;
-use super::{Buffer, Error, Result, Sge};
+use super::{Buffer, Error, Hca, Result, Sge};
 
 const RECEIVE_WORD: u64 = 0;
 const SEND_WORD: u64 = 1;
@@ -41,7 +41,7 @@ pub(super) struct Ring {
     entries: usize,
     posted: u16,
     completed: u16,
-    /// For each entry that starts a WQE, its id and its number of entries. Grows with use.
+    /// For each entry that starts a WQE, its id and its number of entries. Empty until used.
     wqes: Vec<Option<(u64, u16)>>,
 }
 
@@ -57,12 +57,15 @@ impl Ring {
     }
 
     /// Takes `count` entries for a WQE and returns the offset of the first, if they are free.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, id: u64, count: usize) -> Option<usize> {
         if self.outstanding() + count > self.entries {
             return None;
         }
-        self.wqes.resize(self.entries, None);
+        if self.wqes.is_empty() {
+            std::hint::cold_path();
+            self.wqes = vec![None; self.entries];
+        }
         let first = usize::from(self.posted) & (self.entries - 1);
         self.wqes[first] = Some((id, count as u16));
         self.posted = self.posted.wrapping_add(count as u16);
@@ -91,23 +94,16 @@ pub(super) struct QpRings {
 impl QpRings {
     /// Copies a WQE into the send queue, and returns what the doorbell takes.
     #[inline(always)]
-    pub fn push_send(&mut self, qpn: Qpn, id: u64, wqe: &mut Wqe) -> Result<[u8; 8]> {
+    fn push_send(&mut self, qpn: Qpn, id: u64, wqe: &mut Wqe) -> Result<u64> {
         let ring = &mut self.send;
-        let bytes = wqe.address(qpn, ring.posted);
-        let Some(offset) = ring.take(id, bytes.len().div_ceil(WQEBB_SIZE)) else {
+        let blocks = wqe.address(qpn, ring.posted);
+        let Some(offset) = ring.take(id, blocks.len()) else {
             return Err(Error::Full("send queue"));
         };
-        let (head, wrapped) = bytes.split_at(bytes.len().min(ring.buffer.len() - offset));
-        ring.buffer.write(offset, head);
-        if !wrapped.is_empty() {
-            ring.buffer.write(0, wrapped);
+        for (place, block) in blocks.iter().enumerate() {
+            ring.buffer.write((offset + place * WQEBB_SIZE) & (ring.buffer.len() - 1), block);
         }
-        Ok(bytes.first_chunk().copied().unwrap_or_default())
-    }
-
-    #[inline]
-    pub fn publish_sends(&self) {
-        self.record.set(SEND_WORD, self.send.posted.into());
+        Ok(u64::from_ne_bytes(blocks[0].first_chunk().copied().unwrap_or_default()))
     }
 
     #[inline]
@@ -125,6 +121,51 @@ impl QpRings {
             *ring = Ring::new(ring.buffer.clone(), ring.stride);
             self.record.set(word, 0);
         }
+    }
+}
+
+/// The send queue of a QP or of Ethernet, with its doorbell.
+pub(super) struct Sender<'a> {
+    pub hca: &'a Hca,
+    pub number: Qpn,
+    pub user_index: u32,
+    pub uar: UarPage,
+}
+
+impl Sender<'_> {
+    /// Posts what `encode` makes of each request, with the id that it returns, and rings once.
+    #[inline(always)]
+    pub fn post_all<T>(
+        &self,
+        batch: impl IntoIterator<Item = T>,
+        encode: impl Fn(T, &mut Wqe) -> Result<u64>,
+    ) -> Result<()> {
+        let (mut wqe, mut doorbell, mut result) = (Wqe::new(), None, Ok(()));
+        for request in batch {
+            wqe.clear();
+            let pushed = match encode(request, &mut wqe) {
+                Ok(id) => self.hca.own_rings(self.user_index).push_send(self.number, id, &mut wqe),
+                Err(error) => Err(error),
+            };
+            match pushed {
+                Ok(value) => doorbell = Some(value),
+                Err(error) => {
+                    result = Err(error);
+                    break;
+                }
+            }
+        }
+        if let Some(doorbell) = doorbell {
+            let rings = self.hca.own_rings(self.user_index);
+            rings.record.set(SEND_WORD, rings.send.posted.into());
+            drop(rings);
+            self.hca.ring(self.uar, uar::SEND, &doorbell.to_ne_bytes());
+        }
+        result
+    }
+
+    pub fn post_raw(&self, id: u64, bytes: &[u8]) -> Result<()> {
+        self.post_all([bytes], |bytes, wqe| wqe.push(bytes).map(|()| id))
     }
 }
 

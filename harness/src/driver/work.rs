@@ -232,19 +232,24 @@ impl<'a> Work<'a> {
 
 /// Room in which one WQE after another is put together.
 pub(super) struct Wqe {
-    bytes: [u8; MAX_WQE],
+    bytes: [u8; MAX_WQE.next_multiple_of(WQEBB_SIZE)],
     len: usize,
 }
 
 impl Wqe {
     #[inline]
     pub fn new() -> Self {
-        Self { bytes: [0; MAX_WQE], len: 0 }
+        Self { bytes: [0; _], len: 0 }
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        self.len = 0;
     }
 
     #[inline(always)]
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
-        let Some(room) = self.bytes.get_mut(self.len..self.len + bytes.len()) else {
+        let Some(room) = self.bytes[..MAX_WQE].get_mut(self.len..self.len + bytes.len()) else {
             return Err(Error::Invalid("a WQE holds at most 63 segments"));
         };
         room.copy_from_slice(bytes);
@@ -253,16 +258,16 @@ impl Wqe {
     }
 
     /// Leaves out an empty buffer, since the card takes a length of zero for 2 GiB.
-    #[inline]
+    #[inline(always)]
     fn push_sge(&mut self, sge: Sge) -> Result<()> {
         if sge.len == 0 { Ok(()) } else { self.push(&sge.segment().0) }
     }
 
-    /// Gives the WQE its QP and place, and returns its bytes.
+    /// Gives the WQE its QP and place, and returns its basic blocks.
     #[inline(always)]
-    pub fn address(&mut self, qpn: Qpn, index: u16) -> &[u8] {
+    pub fn address(&mut self, qpn: Qpn, index: u16) -> &[[u8; WQEBB_SIZE]] {
         let control = ControlSegment::from_prefix(&self.bytes).with_qpn(qpn).with_index(index);
         self.bytes[..ControlSegment::SIZE].copy_from_slice(&control.0);
-        &self.bytes[..self.len.max(ControlSegment::SIZE)]
+        &self.bytes.as_chunks().0[..self.len.div_ceil(WQEBB_SIZE).max(1)]
     }
 }

@@ -92,7 +92,7 @@ impl Rq {
         match received {
             Ok(()) => {}
             Err(Loss::NoBuffer) => {
-                path.count(self.buffers.rqn, self.counter_set, QCounter::OutOfBuffer)
+                path.count(self.buffers.rqn, self.counter_set, QCounter::OutOfBuffer, 1)
             }
             Err(Loss::TooLong) => path.counters.add(Counter::RxOversizePktsBuffer, 1),
             Err(Loss::QueueFailed) => self.set_state(path.now, WqState::ERROR),

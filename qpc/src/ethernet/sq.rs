@@ -73,9 +73,9 @@ impl Sq {
         // A queue with no TIS only refills receive buffers, which no pause frame stops.
         let tis = path.tises.get(self.context.tis_num_0());
         let priority = tis.map(|tis| tis.prio() >> 1);
-        burst.affinity = tis
-            .filter(|tis| !tis.strict_lag_tx_port_affinity())
-            .map_or(Affinity::Strict, |tis| Affinity::numbered(tis.lag_tx_port_affinity()));
+        let named = tis.filter(|tis| !tis.strict_lag_tx_port_affinity());
+        let port = named.map(|tis| Affinity::numbered(tis.lag_tx_port_affinity()));
+        burst.change_sender(port.unwrap_or(Affinity::Strict));
         while self.rung
             && self.context.state() == WqState::READY
             && burst.room() > 0
@@ -114,7 +114,7 @@ impl Sq {
             };
             work = Err(failure);
         }
-        burst.charge(0);
+        burst.charge(1, 0);
         let sent = work.and_then(|work| match work {
             Work::Nothing => Ok(()),
             Work::Send(offloads, data) => self.send(path, burst, offloads, &data),

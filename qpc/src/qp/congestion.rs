@@ -21,6 +21,11 @@ impl Congestion {
     }
 
     #[inline]
+    pub fn is_paced(&self) -> bool {
+        self.limiter.is_some()
+    }
+
+    #[inline]
     pub fn sent(&mut self, path: &DataPath, port: RocePort, bytes: usize) {
         self.limiter.take_if(|limiter| {
             limiter.on_sent(path.now, bytes, path.congestion_on(port));
@@ -33,7 +38,7 @@ impl Qp {
     /// The most packets that may leave as one run. A QP that is being paced sends them singly.
     #[inline]
     pub(super) fn longest_run(&self, burst: &Burst) -> u32 {
-        if self.congestion.limiter.is_some() { 1 } else { self.packets_for(burst.room()) }
+        if self.congestion.is_paced() { 1 } else { self.packets_for(burst.room()) }
     }
 
     /// Takes a CNP, from the wire or from the card's own slow restart.

@@ -3,10 +3,9 @@
 use az::SaturatingAs;
 use cxemu_counters::QCounter;
 use cxemu_ifc::{AddressVector, CqeOpcode, Qpn, ServiceType};
-use cxemu_net::{DEFAULT_P_KEY, Mac, Operation, Payload, RoceHeader, Route, Train};
+use cxemu_net::{DEFAULT_P_KEY, Mac, Operation, Payload, Route, Train};
 
 use super::Qp;
-use super::work::Wqe;
 use crate::addresses::Destination;
 use crate::{DataPath, Origin};
 
@@ -29,15 +28,8 @@ impl Qp {
         })
     }
 
-    /// The headers of a datagram, if its source GID exists.
-    pub(super) fn datagram_header(
-        &self,
-        path: &DataPath,
-        wqe: &Wqe,
-        vector: &AddressVector,
-        immediate: Option<u32>,
-    ) -> Option<RoceHeader> {
-        let route = self.route_of(path, vector)?;
+    /// What a datagram to an address vector says of itself.
+    pub(super) fn datagram(&self, vector: &AddressVector, immediate: Option<u32>) -> Operation {
         let context = &self.context;
         let q_key = if vector.q_key() & OWN_Q_KEY == 0 { vector.q_key() } else { context.q_key() };
         let source = match context.deth_sqpn() {
@@ -45,9 +37,7 @@ impl Qp {
             Qpn(0) => self.qpn,
             stated => stated,
         };
-        let operation = Operation::Datagram { q_key, source, immediate };
-        let (destination, solicited) = (vector.qpn(), wqe.control.solicited());
-        Some(RoceHeader { destination, solicited, ..self.header(route, operation, wqe.psn) })
+        Operation::Datagram { q_key, source, immediate }
     }
 
     pub(super) fn receive_datagram(

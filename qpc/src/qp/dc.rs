@@ -9,28 +9,28 @@ use cxemu_ifc::{AddressVector, Ads, Dctc, Eqe, EventType, QpState, Qpc, Qpn, Ser
 use cxemu_net::{Acknowledgement, Operation, RoceHeader, Route, Time, Train, Transport, ecn};
 
 use super::Qp;
+use super::requester::Requester;
 use super::work::{Work, Wqe};
 use crate::{Burst, DataPath, Origin, ReceiveQueue, RocePort, limits};
 
 const DRAINED: u8 = 2;
 
-impl Qp {
+impl Requester {
     /// Puts a connection before the WQE just fetched, unless it follows one to the same target.
     pub(super) fn connect_first(&mut self, path: &mut DataPath, target: AddressVector) {
-        let requester = &mut self.requester;
-        let follows = requester.wqes.iter().rev().skip(1).any(|earlier| earlier.packets > 0);
-        if requester.dc_target.as_deref() == Some(&target) && follows {
+        let follows = self.wqes.iter().rev().skip(1).any(|earlier| earlier.packets > 0);
+        if self.dc_target.as_deref() == Some(&target) && follows {
             return;
         }
-        let Some(mut wqe) = requester.wqes.pop_back() else { return };
-        **requester.dc_target.get_or_insert_default() = target;
+        let Some(mut wqe) = self.wqes.pop_back() else { return };
+        **self.dc_target.get_or_insert_default() = target;
         path.dc_connections = path.dc_connections.wrapping_add(1);
         let control = wqe.control.with_signalled(false).with_solicited(false);
         let work = Work::Connect(target, path.dc_connections);
-        requester.wqes.push_back(Wqe { work, packets: 1, ..Wqe::new(control, wqe.psn) });
+        self.wqes.push_back(Wqe { control, work, psn: wqe.psn, packets: 1, ..Wqe::EMPTY });
         wqe.psn = wqe.psn.plus(1);
-        requester.unassigned = wqe.end();
-        requester.wqes.push_back(wqe);
+        self.unassigned = wqe.end();
+        self.wqes.push_back(wqe);
     }
 }
 
@@ -105,9 +105,7 @@ impl Dct {
         let Some(Connection { responder, .. }) = self.connections.get_mut(&initiator) else {
             return;
         };
-        if responder.is_receiving() {
-            responder.receive(path, train, origin);
-        }
+        responder.receive(path, train, origin);
         if responder.responder.owes_responses() && !self.owed.contains(&initiator) {
             self.owed.push_back(initiator);
         }
@@ -170,7 +168,7 @@ impl Dct {
             let Some(Connection { responder, .. }) = self.connections.get_mut(&initiator) else {
                 continue;
             };
-            burst.affinity = responder.affinity(path);
+            burst.change_sender(responder.affinity(path));
             responder.send_responses(path, burst);
             if responder.responder.owes_responses() {
                 self.owed.push_back(initiator);

@@ -3,7 +3,7 @@
 use az::SaturatingAs;
 use cxemu_counters::QCounter;
 use cxemu_ifc::{CqeOpcode, Srqn};
-use cxemu_net::{Atomic, Operation, Position, Remote, RoceHeader, Trailer, Train, Transport};
+use cxemu_net::{Atomic, Operation, Payload, Position, Remote, RoceHeader, Trailer, Train, Transport};
 use cxemu_pcie::Caching;
 
 use super::Qp;
@@ -14,6 +14,23 @@ use crate::failure::Failure;
 use crate::keys::{Access, KeyError, Use};
 use crate::segments::Segments;
 use crate::{DataPath, limits};
+
+impl DataPath {
+    /// Moves `len` bytes from the front of `payload` to `offset` in what a WRITE names.
+    #[inline(always)]
+    fn write(
+        &self,
+        user: Use,
+        to: Remote,
+        offset: usize,
+        len: usize,
+        payload: &mut Payload<'_>,
+    ) -> Result<(), KeyError> {
+        self.resolve(user, to.key, to.address.wrapping_add(offset as u64), len, #[inline(always)] |span| {
+            payload.pour(&self.memory, span, Caching::at(offset))
+        })
+    }
+}
 
 impl Qp {
     /// Carries out the expected packets, and returns how many PSNs they take.
@@ -145,7 +162,7 @@ impl Qp {
                 (CqeOpcode::SEND_INVALIDATE, key.0)
             }
         };
-        self.end_message();
+        self.end_messages(1);
         self.complete_receive(path, &train.header, opcode, immediate, done);
         Ok(())
     }
@@ -177,10 +194,8 @@ impl Qp {
         if trailer != Trailer::None {
             self.hold_receive(path, &train.header)?;
         }
-        let (address, caching) = (remote.address.wrapping_add(offset as u64), Caching::at(offset));
-        let written = path.resolve(user, remote.key, address, payload.len(), &mut |span| {
-            payload.take(span.len).write_to(&path.memory, span.address, caching)
-        });
+        let written = path.write(user, remote, offset, payload.len(), &mut payload);
+        let address = remote.address.wrapping_add(offset as u64);
         let rest = Remote { address, key: remote.key, len: (total - offset).saturating_as() };
         let counter = position.starts().then_some(QCounter::RxWriteRequests);
         self.conclude(path, written, rest, counter)?;
@@ -188,7 +203,7 @@ impl Qp {
             self.responder.message = Message::Write { remote, done };
             return Ok(());
         }
-        self.end_message();
+        self.end_messages(1);
         if let Trailer::Immediate(immediate) = trailer {
             self.complete_receive(
                 path,
@@ -199,6 +214,29 @@ impl Qp {
             );
         }
         Ok(())
+    }
+
+    /// Carries out a train of plain WRITEs of one packet each, up to the first that is not sound
+    /// or not plain. Returns how many have landed.
+    #[inline(never)]
+    pub(super) fn execute_writes(&mut self, path: &mut DataPath, train: &Train<'_>) -> u32 {
+        let (mut payload, len) = (train.payload, train.packet_payload());
+        let user = self.remote_use(path, &train.header, Access::RemoteWrite);
+        let Some(user) = user.filter(|_| len <= 1 << self.log_mtu()) else { return 0 };
+        let mut landed = 0;
+        for own in train.particulars {
+            match own.operation {
+                Operation::Write { position: Position::Only, remote, trailer: Trailer::None }
+                    if remote.len as usize == len
+                        && path.write(user, remote, 0, len, &mut payload).is_ok() => landed += 1,
+                _ => break,
+            }
+        }
+        if landed > 0 {
+            path.count(self.qpn, self.counter_set, QCounter::RxWriteRequests, landed);
+            self.end_messages(landed);
+        }
+        landed
     }
 
     /// Counts a request that has tried to write `remote`, unless it will come again for a page.
@@ -251,7 +289,7 @@ impl Qp {
             let checked = path.keys.check(user, remote.key, remote.address, remote.len as usize);
             checked.map_err(Refusal::Access)?;
         }
-        self.end_message();
+        self.end_messages(1);
         self.queue_read(header.psn, user, remote, false);
         Ok(())
     }
@@ -282,7 +320,7 @@ impl Qp {
             Ok(())
         });
         self.conclude(path, written, remote, Some(QCounter::RxAtomicRequests))?;
-        self.end_message();
+        self.end_messages(1);
         let atomics = &mut self.responder.atomics;
         if atomics.len() == 1 << limits::LOG_READS {
             atomics.pop_front();
@@ -293,9 +331,9 @@ impl Qp {
     }
 
     #[inline]
-    fn end_message(&mut self) {
+    fn end_messages(&mut self, count: u32) {
         self.responder.message = Message::None;
-        self.responder.msn = (self.responder.msn + 1) & 0xff_ffff;
+        self.responder.msn = (self.responder.msn + count) & 0xff_ffff;
     }
 
     #[inline]

@@ -134,7 +134,7 @@ impl Qp {
 
     #[inline]
     fn count(&self, path: &mut DataPath, counter: QCounter) {
-        path.count(self.qpn, self.counter_set, counter);
+        path.count(self.qpn, self.counter_set, counter, 1);
     }
 
     /// The headers of a packet to the QP's peer.
@@ -193,7 +193,7 @@ impl Qp {
     }
 
     pub(crate) fn take_turn(&mut self, path: &mut DataPath, burst: &mut Burst) {
-        burst.affinity = self.affinity(path);
+        burst.change_sender(self.affinity(path));
         self.send_responses(path, burst);
         if self.state() == QpState::RTS {
             self.send_requests(path, burst);
@@ -211,8 +211,28 @@ impl Qp {
         matches!(self.state(), QpState::RTR | QpState::RTS | QpState::SQ_ERROR)
     }
 
+    /// Takes packets, for as long as it is in a state to.
     #[inline]
     pub(crate) fn receive(&mut self, path: &mut DataPath, train: &Train<'_>, origin: Origin) {
+        let rest;
+        let train = match self.land_writes(path, train) {
+            0 => train,
+            landed if landed == train.count => return,
+            landed => {
+                rest = train.split(landed).1;
+                rest.as_ref().unwrap_or(train)
+            }
+        };
+        train.each_uniform_part(|part| {
+            if self.is_receiving() {
+                self.receive_uniform(path, part, origin);
+                path.sites.forget_abort();
+            }
+        });
+    }
+
+    #[inline]
+    fn receive_uniform(&mut self, path: &mut DataPath, train: &Train<'_>, origin: Origin) {
         let header = &train.header;
         if header.transport == Transport::Cnp {
             return self.slow_down(path);
@@ -305,5 +325,5 @@ impl Qp {
 
 #[inline]
 fn packets_for(len: usize, log_mtu: u32) -> u32 {
-    len.div_ceil(1 << log_mtu).max(1).saturating_as::<u32>()
+    ((len.saturating_sub(1) >> log_mtu) + 1).saturating_as::<u32>()
 }

@@ -3,20 +3,23 @@
 use std::collections::VecDeque;
 
 use cxemu_ifc::{AddressVector, Layout, QpState, ServiceType};
-use cxemu_net::{Operation, Position, Psn, Remote, RoceHeader, Time, Trailer};
+use cxemu_net::{Operation, Particulars, Position, Psn, Remote, RoceHeader, Time, Trailer};
 
 use super::paging::{PageFault, Paging};
 use super::retry::Retry;
-use super::work::{Work, Wqe};
+use super::work::{Terms, Work, Wqe};
 use super::{Qp, packets_for};
+use crate::burst::{Gathered, Packets};
 use crate::failure::{Breakdown, Failure};
 use crate::keys::{Access, KeyError};
-use crate::{Burst, DataPath, SendQueue, WqeSite};
+use crate::{Burst, DataPath, WqeSite};
 
 /// How many packets may be unacknowledged: 32 MiB at the largest MTU.
 const WINDOW: u32 = 8192;
 /// A long message asks for an ACK after this many packets, as the driver configures a real card.
 const ACK_INTERVAL: u32 = 256;
+/// The most WQEs that are read ahead.
+const FETCHED_TOGETHER: usize = 32;
 /// Fence modes from this one up wait for earlier READs and atomics.
 const FULL_FENCE: u8 = 2;
 
@@ -75,6 +78,14 @@ impl Requester {
     }
 
     #[inline]
+    fn advance(&mut self, psns: u32) {
+        self.next = self.next.plus(psns);
+        if self.highest.is_before(self.next) {
+            self.highest = self.next;
+        }
+    }
+
+    #[inline]
     fn can_send(&self) -> bool {
         self.runnable && self.paging != Paging::Waiting
     }
@@ -109,7 +120,7 @@ impl Qp {
             && self.congestion.next_send().max(self.requester.retry.not_before) <= path.now
         {
             let fetched =
-                self.requester.cursor < self.requester.wqes.len() || self.fetch(path, burst);
+                self.requester.cursor < self.requester.wqes.len() || self.fetch(path, burst, FETCHED_TOGETHER);
             match if fetched { self.send_next(path, burst) } else { Progress::Stalled } {
                 Progress::Made => {}
                 Progress::Stalled => self.requester.runnable = false,
@@ -122,45 +133,47 @@ impl Qp {
         self.retire(path, self.requester.unacknowledged);
     }
 
-    /// Appends the next posted WQE to those in hand, if there is one.
-    #[inline]
-    pub(super) fn fetch(&mut self, path: &mut DataPath, burst: &mut Burst) -> bool {
-        let (in_hand, log_mtu) = (self.requester.wqes.len(), self.log_mtu());
-        let eager = !path.awaits_doorbells || self.flush.is_some();
+    /// Appends up to `most` posted WQEs to those in hand, and says whether there were any.
+    #[inline(never)]
+    pub(super) fn fetch(&mut self, path: &mut DataPath, burst: &mut Burst, most: usize) -> bool {
+        let (qpn, log_mtu, in_hand) = (self.qpn, self.log_mtu(), self.requester.wqes.len());
+        let (terms, flushing) = (Terms::of(&self.context), self.flush.is_some());
+        let eager = !path.awaits_doorbells || flushing;
+        let Self { sq: Some(sq), requester, .. } = self else { return false };
         // Each WQE of a DC initiator may come with a connection.
-        let is_dc = self.context.st() == ServiceType::DCI;
-        let can_fetch = |sq: &&mut SendQueue| {
-            in_hand < sq.capacity() << u8::from(is_dc) && (eager || sq.is_rung())
-        };
-        let Some(sq) = self.sq.as_mut().filter(can_fetch) else { return false };
-        let reader = match sq.fetch(path, self.qpn, &mut burst.wqe) {
-            Ok(Some(reader)) => reader,
-            Ok(None) => return false,
-            Err(_) => {
-                self.enter_error(path, Some(Breakdown::UNREACHABLE_MEMORY));
-                return false;
+        let is_dc = terms.service == ServiceType::DCI;
+        let most = most.min((sq.capacity() << u8::from(is_dc)).saturating_sub(in_hand));
+        for _ in 0..most {
+            if !(eager || sq.is_rung()) {
+                break;
             }
-        };
-        let Requester { wqes, unassigned, .. } = &mut self.requester;
-        let wqe = wqes.push_back_mut(Wqe::new(reader.control, *unassigned));
-        let target = is_dc.then(|| AddressVector::from_prefix(reader.rest().unwrap_or_default()));
-        wqe.parse(reader, &self.context);
-        burst.charge(0);
-        let (service, opcode) = (Some(self.context.st()), Some(wqe.control.opcode()));
-        if self.flush.is_none()
-            && let Some(fault) = path.sites.on_wqe(WqeSite { qpn: self.qpn, service, opcode })
-        {
-            wqe.work = fault.failure().map_or(Work::Stuck, Work::Failed);
+            let reader = match sq.fetch(path, qpn, &mut burst.wqe) {
+                Ok(Some(reader)) => reader,
+                Ok(None) => break,
+                Err(_) => {
+                    self.enter_error(path, Some(Breakdown::UNREACHABLE_MEMORY));
+                    return false;
+                }
+            };
+            let (opcode, rest) = (reader.control.opcode(), reader.rest().unwrap_or_default());
+            let wqe = requester.wqes.push_back_mut(Wqe::EMPTY);
+            (wqe.control, wqe.psn) = (reader.control, requester.unassigned);
+            wqe.parse(reader, terms);
+            let site = WqeSite { qpn, service: Some(terms.service), opcode: Some(opcode) };
+            if !flushing && let Some(fault) = path.sites.on_wqe(site) {
+                wqe.work = fault.failure().map_or(Work::Stuck, Work::Failed);
+            }
+            if !matches!(wqe.work, Work::Umr(_) | Work::Done | Work::Failed(_) | Work::Stuck) {
+                wqe.packets = packets_for(wqe.data.len(), log_mtu);
+            }
+            requester.unassigned = wqe.end();
+            if is_dc && wqe.packets > 0 {
+                requester.connect_first(path, AddressVector::from_prefix(rest));
+            }
         }
-
-        if !matches!(wqe.work, Work::Umr(_) | Work::Done | Work::Failed(_) | Work::Stuck) {
-            wqe.packets = packets_for(wqe.data.len(), log_mtu);
-        }
-        *unassigned = wqe.end();
-        if let Some(target) = target.filter(|_| wqe.packets > 0) {
-            self.connect_first(path, target);
-        }
-        true
+        let fetched = self.requester.wqes.len() - in_hand;
+        burst.charge(fetched, 0);
+        fetched > 0
     }
 
     /// Whether a WQE that has not begun must wait for earlier ones.
@@ -182,85 +195,138 @@ impl Qp {
     }
 
     /// Sends the next packet, or run of packets, of the WQE at the cursor.
-    #[inline]
+    #[inline(always)]
     fn send_next(&mut self, path: &mut DataPath, burst: &mut Burst) -> Progress {
         let Requester { cursor, next, highest, unacknowledged, .. } = self.requester;
         let Some(wqe) = self.requester.wqes.get(cursor) else { return Progress::Stalled };
         if self.must_wait(wqe) || next.since(unacknowledged) >= WINDOW {
             return Progress::Stalled;
         }
-        let user = self.using(Access::LocalRead);
-        let header = match &wqe.work {
-            Work::Failed(_) | Work::Stuck => return Progress::Stalled,
-            Work::Done => {
-                self.requester.cursor += 1;
-                return Progress::Made;
-            }
-            Work::Umr(umr) => {
-                let result = umr.execute(path, user, &wqe.data);
-                burst.charge(wqe.data.len());
-                return self.settle(result.map_or_else(Work::Failed, |()| Work::Done));
-            }
-            Work::Datagram(vector, immediate) => {
-                self.datagram_header(path, wqe, vector, *immediate)
+        let Some(own) = self.particulars(wqe, next.since(wqe.psn)) else { return self.work_locally(path, burst) };
+        let datagram_route;
+        let (route, destination) = match &wqe.work {
+            Work::Datagram(vector, _) => {
+                datagram_route = self.route_of(path, vector);
+                datagram_route.iter().for_each(|route| burst.head_for(route, vector.qpn()));
+                (&datagram_route, vector.qpn())
             }
             Work::Connect(target, _) => {
                 self.route = self.route_of(path, target);
                 self.context.set_remote_qpn(target.qpn());
-                let Some(header) = self.request_header(wqe) else {
+                burst.change_sender(self.affinity(path));
+                if self.route.is_none() {
                     self.fail_oldest(path, Failure::MALFORMED_SEND);
                     return Progress::Stalled;
-                };
-                Some(header)
+                }
+                (&self.route, target.qpn())
             }
-            _ => self.request_header(wqe),
+            _ => (&self.route, self.context.remote_qpn()),
         };
-        let Some(header) = header else {
+        let Some(route) = route else {
             // A datagram whose source GID is gone is lost like any other.
             self.sent(wqe.end(), 1);
             return Progress::Made;
         };
-        if !burst.admits(header.route.priority) {
+        if !burst.admits(route.priority) {
             return Progress::Paused;
         }
+        let (payload, count) = match self.gather(path, burst, wqe) {
+            Ok(gathered) => gathered,
+            Err(error) => return self.cannot_read(path, wqe.control.index(), error),
+        };
+        let packets = Packets { own, psn: next, xrc_srq: wqe.xrc_srq, count };
+        let header = || RoceHeader { destination, ..self.header(*route, own.operation, next) };
+        let size = burst.push_train(self.qpn, packets, payload, header);
+        let (end, awaits_data) = (wqe.end(), wqe.work.awaits_data());
+        self.requester.reads += u8::from(awaits_data && next == highest);
+        self.congestion.sent(path, self.port(), size);
+        // One request stands for all the PSNs of its response.
+        self.sent(end, if awaits_data { end.since(next) } else { count });
+        if self.requester.cursor > cursor && !self.congestion.is_paced() {
+            self.send_alike(path, burst);
+        }
+        if own.ack_request {
+            self.requester.asked = self.requester.next;
+        }
+        Progress::Made
+    }
 
-        let index = next.since(wqe.psn);
-        let offset = (index as usize) << self.log_mtu();
-        let longest = self.longest_run(burst);
-        let mut push = |count: u32, len| {
-            burst.push_train(path, user, &header, count, &wqe.data, offset..offset + len)
+    /// Adds to the train of a short SEND or WRITE those that follow it and are like it.
+    #[inline(never)]
+    fn send_alike(&mut self, path: &DataPath, burst: &mut Burst) {
+        let Requester { ref wqes, cursor, next, unacknowledged, .. } = self.requester;
+        let mut later = wqes.range(cursor - 1..);
+        let Some(first) = later.next().filter(|wqe| wqe.is_short_message()) else { return };
+        let (user, len) = (self.using(Access::LocalRead), first.data.len());
+        let mut count = 0;
+        for wqe in later.take(WINDOW.saturating_sub(next.since(unacknowledged)) as usize) {
+            if burst.room() == 0 || !wqe.is_like(first) {
+                break;
+            }
+            let Some(own) = self.particulars(wqe, 0) else { break };
+            // One that cannot be read meets its fate when it is tried alone.
+            let Ok(payload) = burst.gather(path, user, &wqe.data, 0..len) else { break };
+            burst.join(own, payload);
+            count += 1;
+        }
+        self.requester.cursor += count as usize;
+        self.requester.advance(count);
+    }
+
+    /// Finds the payload of as many of the next packets of `wqe` as can go together.
+    #[inline(always)]
+    fn gather(
+        &self,
+        path: &DataPath,
+        burst: &mut Burst,
+        wqe: &Wqe,
+    ) -> Result<(Gathered, u32), KeyError> {
+        if wqe.work.awaits_data() {
+            return Ok((Gathered::default(), 1));
+        }
+        let (index, log_mtu) = (self.requester.next.since(wqe.psn), self.log_mtu());
+        let mut count = match index {
+            0 => 1,
+            _ => {
+                let before_ack = ACK_INTERVAL - 1 - index % ACK_INTERVAL;
+                (wqe.packets - index - 1).min(before_ack).clamp(1, self.longest_run(burst))
+            }
         };
-        let outcome = if wqe.work.awaits_data() {
-            // One request stands for all the PSNs of its response.
-            push(1, 0).map(|size| (wqe.packets - index, size))
-        } else {
-            let before_ack = ACK_INTERVAL - 1 - index % ACK_INTERVAL;
-            let middles = if index == 0 { 0 } else { (wqe.packets - index - 1).min(before_ack) };
-            let mut attempt = |count: u32| {
-                let len = (wqe.data.len() - offset).min((count as usize) << self.log_mtu());
-                push(count, len).map(|size| (count, size))
-            };
-            // If part of a run cannot be read, the packets before that part still go.
-            attempt(middles.clamp(1, longest)).or_else(|_| attempt(1))
-        };
-        match outcome {
-            Ok((psns, size)) => {
-                let (end, first_read) = (wqe.end(), wqe.work.awaits_data() && next == highest);
-                self.requester.reads += u8::from(first_read);
-                self.congestion.sent(path, self.port(), size);
-                self.sent(end, psns);
-                if header.ack_request {
-                    self.requester.asked = self.requester.next;
-                }
+        loop {
+            let end = wqe.data.len().min(((index + count) as usize) << log_mtu);
+            let bytes = (index as usize) << log_mtu..end;
+            match burst.gather(path, self.using(Access::LocalRead), &wqe.data, bytes) {
+                // If part of a run cannot be read, the packets before that part still go.
+                Err(_) if count > 1 => count = 1,
+                outcome => return outcome.map(|payload| (payload, count)),
+            }
+        }
+    }
+
+    /// Waits for a page of the WQE at the cursor, which has this `index`, or fails it.
+    #[cold]
+    fn cannot_read(&mut self, path: &mut DataPath, index: u16, error: KeyError) -> Progress {
+        let fault = PageFault::Send { index, writes: false };
+        if error == KeyError::NotPresent && self.page_fault(path, fault) {
+            return Progress::Paused;
+        }
+        self.settle(Work::Failed(error.into()))
+    }
+
+    /// Carries out the WQE at the cursor, which needs no packet.
+    #[inline(never)]
+    fn work_locally(&mut self, path: &mut DataPath, burst: &mut Burst) -> Progress {
+        match self.requester.wqes.get(self.requester.cursor) {
+            Some(Wqe { work: Work::Done, .. }) => {
+                self.requester.cursor += 1;
                 Progress::Made
             }
-            Err(error) => {
-                let fault = PageFault::Send { index: wqe.control.index(), writes: false };
-                if error == KeyError::NotPresent && self.page_fault(path, fault) {
-                    return Progress::Paused;
-                }
-                self.settle(Work::Failed(error.into()))
+            Some(Wqe { work: Work::Umr(umr), data, .. }) => {
+                let result = umr.execute(path, self.using(Access::LocalRead), data);
+                burst.charge(1, data.len());
+                self.settle(result.map_or_else(Work::Failed, |()| Work::Done))
             }
+            _ => Progress::Stalled,
         }
     }
 
@@ -275,19 +341,13 @@ impl Qp {
     /// Moves past `psns` PSNs of the WQE at the cursor, which ends at `end`.
     #[inline]
     fn sent(&mut self, end: Psn, psns: u32) {
-        let requester = &mut self.requester;
-        requester.next = requester.next.plus(psns);
-        if requester.highest.is_before(requester.next) {
-            requester.highest = requester.next;
-        }
-        requester.cursor += usize::from(requester.next == end);
+        self.requester.advance(psns);
+        self.requester.cursor += usize::from(self.requester.next == end);
     }
 
-    /// The headers of the packet of `wqe` that is to be sent next.
+    /// What the packet at `index` in `wqe` asks for, if the WQE has packets.
     #[inline(always)]
-    fn request_header(&self, wqe: &Wqe) -> Option<RoceHeader> {
-        let psn = self.requester.next;
-        let index = psn.since(wqe.psn);
+    fn particulars(&self, wqe: &Wqe, index: u32) -> Option<Particulars> {
         let ends = index + 1 == wqe.packets || wqe.work.awaits_data();
         let position = Position::new(index == 0, ends);
         let at_end = |trailer| if ends { trailer } else { Trailer::None };
@@ -307,13 +367,13 @@ impl Qp {
                     len: len - done,
                 })
             }
-            _ => return None,
+            Work::Datagram(ref vector, immediate) => self.datagram(vector, immediate),
+            Work::Umr(_) | Work::Done | Work::Failed(_) | Work::Stuck => return None,
         };
-        Some(RoceHeader {
+        Some(Particulars {
+            operation,
             ack_request: self.is_reliable() && (ends || (index + 1).is_multiple_of(ACK_INTERVAL)),
             solicited: ends && wqe.control.solicited(),
-            xrc_srq: wqe.xrc_srq,
-            ..self.header(self.route?, operation, psn)
         })
     }
 }

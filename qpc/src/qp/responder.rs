@@ -73,6 +73,35 @@ pub(super) enum Refusal {
 }
 
 impl Qp {
+    /// Takes the plain WRITEs at the front of a train of short messages as one request, and returns
+    /// their number. What it leaves, such as a WRITE that fails, is then taken packet by packet.
+    #[inline]
+    pub(super) fn land_writes(&mut self, path: &mut DataPath, train: &Train<'_>) -> u32 {
+        let (header, responder) = (&train.header, &self.responder);
+        let in_turn = !train.particulars.is_empty()
+            && responder.established
+            && (header.psn, Message::None) == (responder.expected, responder.message)
+            && self.is_receiving()
+            && header.transport == self.transport()
+            && !header.route.is_marked();
+        let landed = if in_turn { self.execute_writes(path, train) } else { 0 };
+        if landed > 0 {
+            self.rx_bytes += (train.packet_payload() * landed as usize) as u64;
+            self.move_on(path, header, landed);
+        }
+        landed
+    }
+
+    /// Moves past `psns` PSNs of requests that have been carried out, which start with `header`.
+    #[inline]
+    fn move_on(&mut self, path: &mut DataPath, header: &RoceHeader, psns: u32) {
+        (self.responder.expected, self.responder.awaiting_resend) = (header.psn.plus(psns), false);
+        let answered = matches!(header.operation, Operation::Read(_) | Operation::Atomic { .. });
+        if header.ack_request && !answered && self.is_reliable() {
+            self.acknowledge(path, Acknowledgement::Ack, header.psn.plus(psns - 1));
+        }
+    }
+
     #[inline]
     pub(super) fn receive_request(&mut self, path: &mut DataPath, train: &Train<'_>) {
         if !std::mem::replace(&mut self.responder.established, true) && self.state() == QpState::RTR
@@ -98,14 +127,7 @@ impl Qp {
         }
 
         match self.execute(path, train) {
-            Ok(psns) => {
-                (self.responder.expected, self.responder.awaiting_resend) = (psn.plus(psns), false);
-                let answered =
-                    matches!(train.header.operation, Operation::Read(_) | Operation::Atomic { .. });
-                if train.header.ack_request && !answered && self.is_reliable() {
-                    self.acknowledge(path, Acknowledgement::Ack, psn.plus(psns - 1));
-                }
-            }
+            Ok(psns) => self.move_on(path, &train.header, psns),
             // Find the packet at fault; those before it land.
             Err(_) if train.count > 1 && self.responder.message != Message::None => {
                 for single in train.singles() {

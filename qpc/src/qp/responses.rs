@@ -2,10 +2,12 @@
 
 use az::SaturatingAs;
 use cxemu_counters::QCounter;
-use cxemu_net::{Acknowledgement, Operation, Position, Psn, Remote, Train};
+use cxemu_ifc::Srqn;
+use cxemu_net::{Acknowledgement, Operation, Particulars, Position, Psn, Remote, Route, Train};
 
 use super::Qp;
 use super::paging::PageFault;
+use crate::burst::Packets;
 use crate::failure::Breakdown;
 use crate::keys::{Access, KeyError, Use};
 use crate::segments::Segments;
@@ -39,7 +41,7 @@ impl Response {
 }
 
 impl Qp {
-    #[inline]
+    #[inline(always)]
     pub(super) fn acknowledge(&mut self, path: &mut DataPath, kind: Acknowledgement, psn: Psn) {
         self.respond(path, psn, Operation::Acknowledge { kind, msn: self.responder.msn });
     }
@@ -48,22 +50,20 @@ impl Qp {
         self.respond(path, psn, Operation::AtomicAcknowledge { original, msn: self.responder.msn });
     }
 
-    #[inline]
+    #[inline(always)]
     fn respond(&mut self, path: &mut DataPath, psn: Psn, operation: Operation) {
-        match &self.route {
-            Some(route) if !self.responder.owes_responses() => {
-                if !path.schedule.merge_ack(
-                    self.qpn,
-                    (route.destination, self.context.remote_qpn()),
-                    psn,
-                    operation,
-                ) {
-                    let header = self.header(*route, operation, psn);
-                    path.schedule.send_first(self.qpn, self.affinity(path), header);
-                }
-            }
-            _ => self.queue(Response { psn, body: Body::Header(operation) }),
+        let Some(route) = self.route.as_ref().filter(|_| !self.responder.owes_responses()) else {
+            return self.queue(Response { psn, body: Body::Header(operation) });
+        };
+        let peer = (route.destination, self.context.remote_qpn());
+        if !path.schedule.merge_ack(self.qpn, peer, psn, operation) {
+            self.respond_at_once(path, route, psn, operation);
         }
+    }
+
+    #[inline(never)]
+    fn respond_at_once(&self, path: &mut DataPath, route: &Route, psn: Psn, operation: Operation) {
+        path.schedule.send_first(self.qpn, self.affinity(path), self.header(*route, operation, psn));
     }
 
     pub(super) fn queue_read(&mut self, psn: Psn, user: Use, remote: Remote, repeated: bool) {
@@ -82,7 +82,7 @@ impl Qp {
 
     /// Answers packets that were carried out before.
     pub(super) fn answer_again(&mut self, path: &mut DataPath, train: &Train<'_>) {
-        (0..train.count).for_each(|_| self.count(path, QCounter::DuplicateRequest));
+        path.count(self.qpn, self.counter_set, QCounter::DuplicateRequest, train.count);
         let psn = train.header.psn;
         match train.header.operation {
             Operation::Read(remote) => {
@@ -121,7 +121,7 @@ impl Qp {
     pub(super) fn send_responses(&mut self, path: &mut DataPath, burst: &mut Burst) {
         while let Some(&Response { psn, body }) = self.responder.responses.front()
             && self.responder.can_respond()
-            && let Some(route) = self.route
+            && let Some(route) = &self.route
             && burst.room() > 0
             && self.congestion.next_send() <= path.now
             && burst.admits(route.priority)
@@ -129,7 +129,7 @@ impl Qp {
             let (user, remote, sent, msn) = match body {
                 Body::Read { user, remote, sent, msn, .. } => (user, remote, sent, msn),
                 Body::Header(operation) => {
-                    burst.push_header(self.qpn, self.header(route, operation, psn));
+                    burst.push_header(self.qpn, self.header(*route, operation, psn));
                     self.responder.responses.pop_front();
                     continue;
                 }
@@ -137,8 +137,7 @@ impl Qp {
             let (len, log_mtu) = (remote.len as usize, self.log_mtu());
             let left = self.packets_for(len) - sent;
             let position = Position::new(sent == 0, left == 1);
-            let header =
-                self.header(route, Operation::ReadResponse { position, msn }, psn.plus(sent));
+            let (operation, psn) = (Operation::ReadResponse { position, msn }, psn.plus(sent));
             let count = if position == Position::Middle {
                 (left - 1).min(self.longest_run(burst))
             } else {
@@ -151,17 +150,23 @@ impl Qp {
                 len: (len - bytes.start).saturating_as(),
                 ..remote
             };
-            match burst.push_train(path, user, &header, count, &source, bytes) {
-                Ok(size) => self.congestion.sent(path, self.port(), size),
+            match burst.gather(path, user, &source, bytes) {
+                Ok(payload) => {
+                    let own = Particulars { operation, ack_request: false, solicited: false };
+                    let packets = Packets { own, psn, xrc_srq: Srqn(0), count };
+                    let header = || self.header(*route, operation, psn);
+                    let size = burst.push_train(self.qpn, packets, payload, header);
+                    self.congestion.sent(path, self.port(), size);
+                }
                 Err(KeyError::NotPresent)
                     if self.page_fault(path, PageFault::Remote { remote: rest, writes: false }) =>
                 {
                     return;
                 }
-                Err(error) => return self.abandon_read(path, header.psn, error),
+                Err(error) => return self.abandon_read(path, psn, error),
             }
             if count == left {
-                burst.charge(0);
+                burst.charge(1, 0);
                 self.responder.responses.pop_front();
             } else if let Some(Response { body: Body::Read { sent, .. }, .. }) =
                 self.responder.responses.front_mut()

@@ -2,7 +2,7 @@
 
 use az::SaturatingAs;
 use cxemu_counters::QCounter;
-use cxemu_ifc::{CqeOpcode, QpState};
+use cxemu_ifc::{ControlSegment, CqeOpcode, QpState};
 use cxemu_net::{Acknowledgement, Operation, Payload, Position, Psn, Train};
 
 use super::Qp;
@@ -147,22 +147,19 @@ impl Qp {
         self.made_progress(path);
     }
 
-    #[inline]
-    fn pop_oldest(&mut self) -> Option<Wqe> {
+    /// Lets go of the oldest WQE, and returns its control segment and its length.
+    #[inline(always)]
+    fn pop_oldest(&mut self) -> Option<(ControlSegment, usize)> {
         self.requester.cursor = self.requester.cursor.saturating_sub(1);
-        self.requester.wqes.pop_front()
+        self.requester.wqes.pop_front().map(|wqe| (wqe.control, wqe.data.len()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete_oldest(&mut self, path: &mut DataPath) {
         self.requester.runnable = true;
-        if let Some(wqe) = self.pop_oldest().filter(|wqe| wqe.control.signalled()) {
-            let cqe = send_completion(wqe.control, self.qpn, self.context.user_index());
-            self.complete(
-                path,
-                self.context.cqn_snd(),
-                cqe.with_byte_cnt(wqe.data.len().saturating_as::<u32>()),
-            );
+        if let Some((control, len)) = self.pop_oldest().filter(|(control, _)| control.signalled()) {
+            let cqe = send_completion(control, self.qpn, self.context.user_index());
+            self.complete(path, self.context.cqn_snd(), cqe.with_byte_cnt(len.saturating_as()));
         }
     }
 
@@ -172,12 +169,12 @@ impl Qp {
         if let Some(Wqe { work: Work::Connect(..), .. }) = self.requester.wqes.front() {
             self.pop_oldest();
         }
-        let Some(wqe) = self.pop_oldest() else { return false };
+        let Some((control, _)) = self.pop_oldest() else { return false };
         self.count(path, QCounter::ReqCqeError);
         if failure == Failure::FLUSHED {
             self.count(path, QCounter::ReqCqeFlushError);
         }
-        let cqe = send_completion(wqe.control, self.qpn, self.context.user_index());
+        let cqe = send_completion(control, self.qpn, self.context.user_index());
         self.complete(
             path,
             self.context.cqn_snd(),
@@ -200,7 +197,7 @@ impl Qp {
     /// Flushes one send WQE, if there is one.
     pub(super) fn flush_send(&mut self, path: &mut DataPath, burst: &mut Burst) -> bool {
         if self.requester.wqes.is_empty() {
-            self.fetch(path, burst);
+            self.fetch(path, burst, 1);
         }
         let first = std::mem::take(&mut self.stopped_by_software);
         self.report_oldest(

@@ -43,6 +43,24 @@ impl Work {
     }
 }
 
+/// What a QP's context says about its WQEs.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub service: ServiceType,
+    longest_message: usize,
+}
+
+impl Terms {
+    #[inline]
+    pub fn of(context: &Qpc) -> Self {
+        let longest_message = match context.st() {
+            ServiceType::UD | ServiceType::GSI => 128 << context.mtu(),
+            _ => 1 << context.log_msg_max().min(limits::LOG_MESSAGE),
+        };
+        Self { service: context.st(), longest_message }
+    }
+}
+
 /// A WQE between its fetch and its completion.
 #[derive(Debug)]
 pub(super) struct Wqe {
@@ -56,31 +74,34 @@ pub(super) struct Wqe {
 }
 
 impl Wqe {
-    /// A WQE that asks for nothing yet, and would start at `psn`.
-    #[inline(always)]
-    pub fn new(control: ControlSegment, psn: Psn) -> Self {
-        let data = Segments::default();
-        Self { control, work: Work::Done, xrc_srq: Srqn(0), data, psn, packets: 0 }
-    }
+    /// A WQE that asks for nothing.
+    pub const EMPTY: Self = Self {
+        control: ControlSegment([0; _]),
+        work: Work::Done,
+        xrc_srq: Srqn(0),
+        data: Segments::EMPTY,
+        psn: Psn::new(0),
+        packets: 0,
+    };
 
-    /// Reads the rest, for a QP with `context`. It works in place, since a WQE is slow to move.
+    /// Reads the rest. It works in place, since a WQE is slow to move.
     #[inline(always)]
-    pub fn parse(&mut self, mut reader: WqeReader<'_>, context: &Qpc) {
-        if let Err(failure) = self.parse_work(&mut reader, context) {
+    pub fn parse(&mut self, mut reader: WqeReader<'_>, terms: Terms) {
+        if let Err(failure) = self.parse_work(&mut reader, terms) {
             self.work = Work::Failed(failure);
         }
     }
 
     #[inline(always)]
-    fn parse_work(&mut self, reader: &mut WqeReader<'_>, context: &Qpc) -> Result<(), Failure> {
+    fn parse_work(&mut self, reader: &mut WqeReader<'_>, terms: Terms) -> Result<(), Failure> {
         use {ServiceType as St, WqeOpcode as Op};
         reader.rest()?;
         let (service, opcode, immediate) =
-            (context.st(), self.control.opcode(), self.control.imm());
+            (terms.service, reader.control.opcode(), reader.control.imm());
         if service == St::XRC && opcode != Op::NOP {
             self.xrc_srq = reader.segment::<XrcSegment>()?.srqn();
         }
-        // `Qp::connect_first` has seen to the destination, and the rest is as in RC.
+        // `Requester::connect_first` has seen to the destination, and the rest is as in RC.
         if service == St::DCI
             && !matches!(opcode, Op::NOP | Op::UMR)
             && !reader.segment::<AddressVector>()?.extended()
@@ -118,8 +139,7 @@ impl Wqe {
         let len = self.data.len();
         let fits = match self.work {
             Work::Atomic(..) => len == ATOMIC_SIZE,
-            Work::Datagram(..) => len <= 128 << context.mtu(),
-            _ => len <= 1 << context.log_msg_max().min(limits::LOG_MESSAGE),
+            _ => len <= terms.longest_message,
         };
         if !fits {
             return Err(Failure::TOO_LONG);
@@ -133,6 +153,19 @@ impl Wqe {
             remote.len = len.saturating_as::<u32>();
         }
         Ok(())
+    }
+
+    /// Whether it is a SEND or WRITE of one packet.
+    #[inline(always)]
+    pub fn is_short_message(&self) -> bool {
+        matches!(self.work, Work::Send(_) | Work::Write(..)) && self.packets == 1
+    }
+
+    /// Whether it can follow the short message `first` in its train.
+    #[inline(always)]
+    pub fn is_like(&self, first: &Self) -> bool {
+        let shape = |wqe: &Self| (wqe.control.opcode(), wqe.data.len(), wqe.xrc_srq);
+        self.is_short_message() && self.control.fence() == 0 && shape(self) == shape(first)
     }
 
     /// The PSN after its last.
