@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 use cxemu_net::Time;
-use cxemu_pcie::{ClientError, Device, DeviceGone, GuestMemory, Interrupts, Space};
+use cxemu_pcie::{ClientError, Device, DeviceGone, GuestMemory, Interrupts, Loan, Space};
 use smallvec::SmallVec;
 
+use crate::loans::Loans;
 use crate::{Emulator, Error, Failure, FunctionId, Result, Scenario};
 
 /// Messages that may wait before a socket thread must.
@@ -50,6 +51,7 @@ pub(crate) struct Engine {
     pub emulator: Emulator,
     /// Those of each card's PCI functions.
     interrupts: Vec<Vec<Interrupts>>,
+    loans: Loans,
     started: Instant,
     throttled: bool,
     /// The model's clock waits here for a late engine, so that throttled links keep their rate.
@@ -132,8 +134,15 @@ impl Engine {
                 |_| (0..scenario.pci_functions()).map(|_| Interrupts::default()).collect();
             let interrupts = (0..scenario.cards).map(of_card).collect();
             let (started, throttled) = (Instant::now(), scenario.link.rate_mbps().is_some());
-            Self { emulator, interrupts, started, throttled, horizon: Time::NEVER }
-                .run(&queue, &own);
+            Self {
+                emulator,
+                interrupts,
+                loans: Loans::default(),
+                started,
+                throttled,
+                horizon: Time::NEVER,
+            }
+            .run(&queue, &own);
         });
         let thread = thread.map_err(Error::Thread)?;
         refused.recv().map_or(Ok((handle, thread)), Err)
@@ -162,11 +171,15 @@ impl Engine {
             }
         }
         self.report_failures(own);
-        let first = if deadline > now { self.wait(queue, own, deadline) } else { None };
+        let first = if self.take_lent_writes() || deadline <= now {
+            None
+        } else {
+            self.wait(queue, own, deadline)
+        };
         for message in first.into_iter().chain(queue.try_iter()).take(MESSAGES_PER_ROUND) {
             match message {
                 Message::Write { function, space, offset, data } => {
-                    self.write(function, space, offset, &data)
+                    self.write(function, space, offset, &data);
                 }
                 Message::Frame { back_end, mut frame, home } => {
                     self.emulator.receive(self.now(), back_end, &mut frame);
@@ -189,7 +202,7 @@ impl Engine {
             if let Ok(message) = queue.try_recv() {
                 return Some(message);
             }
-            if self.emulator.poll_records(self.now()) {
+            if self.emulator.poll_records(self.now()) || self.take_lent_writes() {
                 return None;
             }
             // The socket thread that brings the message may need this core.
@@ -197,6 +210,10 @@ impl Engine {
                 thread::yield_now();
             }
         }
+        if self.now() >= deadline {
+            return None;
+        }
+        self.loans.end_all();
         self.emulator.flush_files();
         self.report_failures(own);
         match queue.recv_timeout(deadline - self.now()) {
@@ -208,12 +225,14 @@ impl Engine {
 
     fn write(&mut self, id: FunctionId, space: Space, offset: u64, data: &[u8]) {
         let now = self.now();
-        let (card, index) = (self.emulator.card(id), id.index());
-        match space {
-            Space::Config => card.function(index).config_write(offset, data),
-            Space::Bar0 => card.function(index).bar_write(now, offset, data),
-            Space::Bar2 => card.bar2_write(now, index, offset, data),
-        }
+        self.emulator.card(id).write(now, id.index(), space, offset, data);
+    }
+
+    fn take_lent_writes(&mut self) -> bool {
+        let (now, emulator) = (self.now(), &mut self.emulator);
+        self.loans.take_writes(|id, space, offset, data| {
+            emulator.card(id).write(now, id.index(), space, offset, data);
+        })
     }
 
     #[expect(
@@ -244,12 +263,7 @@ impl Device for RemoteFunction {
         let (id, mut bytes) = (self.id, data.to_vec());
         data.copy_from_slice(&self.engine.call(move |engine| {
             let now = engine.now();
-            let (card, index) = (engine.emulator.card(id), id.index());
-            match space {
-                Space::Config => card.function(index).config_read(offset, &mut bytes),
-                Space::Bar0 => card.function(index).bar_read(now, offset, &mut bytes),
-                Space::Bar2 => card.bar2_read(now, index, offset, &mut bytes),
-            }
+            engine.emulator.card(id).read(now, id.index(), space, offset, &mut bytes);
             bytes
         })?);
         Ok(())
@@ -265,6 +279,16 @@ impl Device for RemoteFunction {
             Space::Config => {
                 self.engine.call(move |engine| engine.write(function, space, offset, &data))
             }
+        }
+    }
+
+    fn lend(&mut self, loan: Loan) -> Result<(), DeviceGone> {
+        let (id, (lender, returned)) = (self.id, channel::bounded(0));
+        self.engine
+            .post(Message::Call(Box::new(move |engine| engine.loans.hold(id, loan, lender))))?;
+        channel::select_biased! {
+            recv(self.engine.ended) -> _ => Err(DeviceGone),
+            recv(returned) -> _ => Ok(()),
         }
     }
 

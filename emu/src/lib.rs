@@ -31,6 +31,7 @@ mod fields;
 mod findings;
 mod function_id;
 mod held;
+mod loans;
 mod network;
 mod output_file;
 mod ports;

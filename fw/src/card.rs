@@ -10,6 +10,7 @@ use std::ops::{Deref, DerefMut};
 
 use cxemu_counters::{Counter, Frames};
 use cxemu_net::{Packet, PauseSettings, Time};
+use cxemu_pcie::Space;
 use cxemu_qpc::{Affinity, Burst, Egress, Origin, Outgoing, RocePort};
 
 use crate::eswitch::Ways;
@@ -78,6 +79,24 @@ impl Card {
     #[inline]
     pub fn caller(&mut self, index: u8) -> Caller<'_> {
         Caller { card: self, index }
+    }
+
+    /// Reads a PCI function's registers.
+    pub fn read(&mut self, now: Time, index: u8, space: Space, offset: u64, data: &mut [u8]) {
+        match space {
+            Space::Config => self.function(index).config_read(offset, data),
+            Space::Bar0 => self.function(index).bar_read(now, offset, data),
+            Space::Bar2 => self.bar2_read(now, index, offset, data),
+        }
+    }
+
+    /// Writes a PCI function's registers.
+    pub fn write(&mut self, now: Time, index: u8, space: Space, offset: u64, data: &[u8]) {
+        match space {
+            Space::Config => self.function(index).config_write(offset, data),
+            Space::Bar0 => self.function(index).bar_write(now, offset, data),
+            Space::Bar2 => self.bar2_write(now, index, offset, data),
+        }
     }
 
     /// When a function next has something to do, and a link that is free for it.

@@ -52,15 +52,34 @@ impl Payload<'_> {
 
     /// Moves the first bytes to contiguous memory of the receiver, the last ones last.
     #[inline(always)]
-    pub fn pour(&mut self, target: &GuestMemory, to: Span, caching: Caching) -> Result<(), DmaError> {
+    pub fn pour(
+        &mut self,
+        target: &GuestMemory,
+        to: Span,
+        caching: Caching,
+    ) -> Result<(), DmaError> {
         let count = to.len.min(self.len());
         match self {
-            Self::Bytes(bytes) => target.deliver(to.address, bytes.split_off(..count).unwrap_or_default()),
+            Self::Bytes(bytes) => {
+                target.deliver(to.address, bytes.split_off(..count).unwrap_or_default())
+            }
             Self::Guest { memory, spans, skip, len } => {
                 *len -= count;
-                take_spans(spans, skip, count, #[inline(always)] |done, from| {
-                    target.copy_from(to.address + done as u64, memory, from.address, from.len, caching)
-                })
+                take_spans(
+                    spans,
+                    skip,
+                    count,
+                    #[inline(always)]
+                    |done, from| {
+                        target.copy_from(
+                            to.address + done as u64,
+                            memory,
+                            from.address,
+                            from.len,
+                            caching,
+                        )
+                    },
+                )
             }
         }
     }

@@ -198,20 +198,20 @@ impl Operation {
             (Only, _) => 5,
         };
         match *self {
-                Self::Send { position: Last, trailer: T::Invalidate(_) } => 0x16,
-                Self::Send { position: Only, trailer: T::Invalidate(_) } => 0x17,
-                Self::Send { position, trailer } => segmented(position, trailer),
-                Self::Write { position, trailer, .. } => 0x06 + segmented(position, trailer),
-                Self::Datagram { immediate, .. } => 0x04 + u8::from(immediate.is_some()),
-                Self::Read(_) => 0x0c,
-                Self::ReadResponse { position, .. } => 0x0d + position as u8,
-                Self::Acknowledge { .. } => 0x11,
-                Self::AtomicAcknowledge { .. } => 0x12,
-                Self::Atomic { atomic: Atomic::CompareSwap { .. }, .. } => 0x13,
-                Self::Atomic { atomic: Atomic::FetchAdd(_), .. } => 0x14,
-                Self::CongestionNotification => 0x01,
-                Self::Connect { .. } => 0x18,
-            }
+            Self::Send { position: Last, trailer: T::Invalidate(_) } => 0x16,
+            Self::Send { position: Only, trailer: T::Invalidate(_) } => 0x17,
+            Self::Send { position, trailer } => segmented(position, trailer),
+            Self::Write { position, trailer, .. } => 0x06 + segmented(position, trailer),
+            Self::Datagram { immediate, .. } => 0x04 + u8::from(immediate.is_some()),
+            Self::Read(_) => 0x0c,
+            Self::ReadResponse { position, .. } => 0x0d + position as u8,
+            Self::Acknowledge { .. } => 0x11,
+            Self::AtomicAcknowledge { .. } => 0x12,
+            Self::Atomic { atomic: Atomic::CompareSwap { .. }, .. } => 0x13,
+            Self::Atomic { atomic: Atomic::FetchAdd(_), .. } => 0x14,
+            Self::CongestionNotification => 0x01,
+            Self::Connect { .. } => 0x18,
+        }
     }
 
     /// Whether this is a plain ACK, which any later response makes needless.

@@ -29,7 +29,9 @@ pub(crate) const LAST_WORD: usize = 8;
 pub(crate) fn copy<'a>(source: VolatileSlice<'a>, target: VolatileSlice<'a>, caching: Caching) {
     let body = source.len().wrapping_sub(LAST_WORD);
     let last = |slice: VolatileSlice<'a>| slice.subslice(body, LAST_WORD).ok();
-    let (Some(body), Some(last), Some(end)) = (source.subslice(0, body).ok(), last(source), last(target)) else {
+    let (Some(body), Some(last), Some(end)) =
+        (source.subslice(0, body).ok(), last(source), last(target))
+    else {
         return source.copy_to_volatile_slice(target);
     };
     copy_in_any_order(body, target, caching);
@@ -88,7 +90,11 @@ mod tests {
         {
             let (mut target, mut expected) = (vec![0; 400], vec![0; 400]);
             expected[start..][..len].copy_from_slice(&source[3..][..len]);
-            copy((&mut source[3..][..len]).into(), (&mut target[start..][..len]).into(), Caching::Bypass);
+            copy(
+                (&mut source[3..][..len]).into(),
+                (&mut target[start..][..len]).into(),
+                Caching::Bypass,
+            );
             assert_eq!(target, expected, "{len} bytes at {start}");
         }
     }

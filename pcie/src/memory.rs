@@ -100,7 +100,8 @@ impl GuestMemory {
     }
 
     fn of(regions: Vec<Region>) -> Self {
-        let largest = regions.iter().filter(|each| each.writable).max_by_key(|each| each.size).cloned();
+        let largest =
+            regions.iter().filter(|each| each.writable).max_by_key(|each| each.size).cloned();
         Self(Arc::new(Map { regions, largest, stray: AtomicU64::default() }))
     }
 
@@ -211,19 +212,31 @@ impl GuestMemory {
     /// Fills `bytes` from the guest.
     #[inline(always)]
     pub fn read(&self, address: DmaAddress, bytes: &mut [u8]) -> Result<(), DmaError> {
-        self.pieces(address, bytes.len(), Direction::Read, #[inline(always)] move |done, piece| {
-            piece.copy_to_volatile_slice(bytes.get_mut(done..).unwrap_or_default().into());
-            Ok(())
-        })
+        self.pieces(
+            address,
+            bytes.len(),
+            Direction::Read,
+            #[inline(always)]
+            move |done, piece| {
+                piece.copy_to_volatile_slice(bytes.get_mut(done..).unwrap_or_default().into());
+                Ok(())
+            },
+        )
     }
 
     /// Writes `bytes` to the guest.
     #[inline(always)]
     pub fn write(&self, address: DmaAddress, bytes: &[u8]) -> Result<(), DmaError> {
-        self.pieces(address, bytes.len(), Direction::Write, #[inline(always)] move |done, piece| {
-            piece.copy_from(bytes.get(done..).unwrap_or_default());
-            Ok(())
-        })
+        self.pieces(
+            address,
+            bytes.len(),
+            Direction::Write,
+            #[inline(always)]
+            move |done, piece| {
+                piece.copy_from(bytes.get(done..).unwrap_or_default());
+                Ok(())
+            },
+        )
     }
 
     /// Writes a packet's bytes to the guest, the last ones last.
@@ -288,13 +301,26 @@ impl GuestMemory {
         len: usize,
         caching: Caching,
     ) -> Result<(), DmaError> {
-        source.pieces(from, len, Direction::Read, #[inline(always)] move |taken, bytes| {
-            let to = to + taken as u64;
-            self.pieces(to, bytes.len(), Direction::Write, #[inline(always)] move |done, target| {
-                let bytes = bytes.subslice(done, target.len()).map_err(|_| DmaError(from))?;
-                copy(bytes, target, caching);
-                Ok(())
-            })
-        })
+        source.pieces(
+            from,
+            len,
+            Direction::Read,
+            #[inline(always)]
+            move |taken, bytes| {
+                let to = to + taken as u64;
+                self.pieces(
+                    to,
+                    bytes.len(),
+                    Direction::Write,
+                    #[inline(always)]
+                    move |done, target| {
+                        let bytes =
+                            bytes.subslice(done, target.len()).map_err(|_| DmaError(from))?;
+                        copy(bytes, target, caching);
+                        Ok(())
+                    },
+                )
+            },
+        )
     }
 }

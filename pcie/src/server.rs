@@ -1,15 +1,24 @@
 //! Serves one function to one vfio-user client after another.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use az::SaturatingAs;
+use rustix::net::SocketAddrAny;
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion};
 
 use crate::dma_map::DmaMap;
-use crate::{CONFIG_SIZE, DmaAddress, GuestMemory, Identity, MapError, PrivateSocket};
+use crate::posted::find_connection;
+use crate::{CONFIG_SIZE, DmaAddress, GuestMemory, Identity, Loan, MapError, PrivateSocket};
+
+/// Writes to a BAR that follow each other this closely are likely to be followed by more.
+const FLURRY: Duration = Duration::from_micros(50);
 
 /// Where a register lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +49,8 @@ pub trait Device: Send + 'static {
     fn read(&mut self, space: Space, offset: u64, data: &mut [u8]) -> Result<(), DeviceGone>;
     /// Writes registers; may return before the write takes effect.
     fn write(&mut self, space: Space, offset: u64, data: &[u8]) -> Result<(), DeviceGone>;
+    /// May read the client's next writes itself, and returns when it has stopped.
+    fn lend(&mut self, loan: Loan) -> Result<(), DeviceGone>;
     /// Replaces the DMA map, and returns only when the old one is out of use.
     fn set_memory(&mut self, memory: GuestMemory) -> Result<(), DeviceGone>;
     /// Gives an MSI-X vector an eventfd, or takes it away.
@@ -66,13 +77,21 @@ impl FunctionServer {
         identity: &Identity,
         device: impl Device,
     ) -> io::Result<Self> {
+        let listener = socket.listener()?;
+        let backend = Backend {
+            device,
+            identity: *identity,
+            map: DmaMap::default(),
+            address: rustix::net::getsockname(&listener)?,
+            connection: OnceCell::new(),
+            last_write: None,
+        };
         let server = vfio_user::Server::from_owned_fd(
-            socket.listener()?.into(),
+            listener.into(),
             true,
             irqs(identity),
             regions(identity),
         );
-        let backend = Backend { device, identity: *identity, map: DmaMap::default() };
         std::thread::Builder::new()
             .name("vfio-user".into())
             .spawn(move || backend.serve(&server))?;
@@ -103,6 +122,12 @@ fn space(identity: &Identity, region: u32) -> Option<(Space, u64)> {
     }
 }
 
+/// The space that an access falls in, if it lies wholly within one.
+pub(crate) fn locate(identity: &Identity, region: u32, offset: u64, len: usize) -> Option<Space> {
+    let (space, size) = space(identity, region)?;
+    (offset.checked_add(len as u64)? <= size).then_some(space)
+}
+
 /// No region is mappable: if one were, QEMU would wait for a reply to every write.
 fn regions(identity: &Identity) -> Vec<ServerRegion> {
     const READ_WRITE: u32 = VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE;
@@ -119,6 +144,10 @@ struct Backend<D> {
     device: D,
     identity: Identity,
     map: DmaMap,
+    address: SocketAddrAny,
+    /// The client's, once it has been looked for.
+    connection: OnceCell<Option<Arc<OwnedFd>>>,
+    last_write: Option<Instant>,
 }
 
 /// Ends the connection. The library gives a back end no other way, and its error replies carry
@@ -157,7 +186,7 @@ impl<D: Device> Backend<D> {
     }
 
     fn forget_client(&mut self) -> Result<(), DeviceGone> {
-        self.map = DmaMap::default();
+        (self.map, self.connection, self.last_write) = Default::default();
         self.drop_eventfds()?;
         self.device.reset()?;
         self.device.set_memory(GuestMemory::default())
@@ -167,13 +196,21 @@ impl<D: Device> Backend<D> {
         (0..self.identity.msix_vectors).try_for_each(|vector| self.device.set_eventfd(vector, None))
     }
 
-    /// The space that an access falls in, if it lies wholly within one.
     fn locate(&self, region: u32, offset: u64, len: usize) -> Option<Space> {
         if len > CONFIG_SIZE {
             hang_up(ClientError::Protocol);
         }
-        let (space, size) = space(&self.identity, region)?;
-        (offset.checked_add(len as u64)? <= size).then_some(space)
+        locate(&self.identity, region, offset, len)
+    }
+
+    fn lend_in_a_flurry(&mut self) -> Result<(), DeviceGone> {
+        if self.last_write.replace(Instant::now()).is_none_or(|last| last.elapsed() > FLURRY) {
+            return Ok(());
+        }
+        let connection =
+            self.connection.get_or_init(|| find_connection(&self.address).map(Arc::new));
+        let Some(connection) = connection.as_ref().map(Arc::downgrade) else { return Ok(()) };
+        self.device.lend(Loan { connection, identity: self.identity })
     }
 }
 
@@ -188,7 +225,8 @@ impl<D: Device> ServerBackend for Backend<D> {
 
     fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
         let Some(space) = self.locate(region, offset, data.len()) else { return Ok(()) };
-        or_hang_up(self.device.write(space, offset, data))
+        or_hang_up(self.device.write(space, offset, data))?;
+        if space == Space::Config { Ok(()) } else { or_hang_up(self.lend_in_a_flurry()) }
     }
 
     fn dma_map(

@@ -186,7 +186,10 @@ impl Burst {
     /// Adds a packet that has no payload.
     #[inline]
     pub(crate) fn push_header(&mut self, source: Qpn, header: RoceHeader) {
-        self.push_run(source, Run { header, count: 1, payload: Gathered::default(), particulars: None });
+        self.push_run(
+            source,
+            Run { header, count: 1, payload: Gathered::default(), particulars: None },
+        );
     }
 
     #[inline(always)]
@@ -205,10 +208,17 @@ impl Burst {
         bytes: Range<usize>,
     ) -> Result<Gathered, KeyError> {
         let (first_span, len) = (self.spans.len(), bytes.end - bytes.start);
-        let found = segments.walk(path, user, bytes.start, len, #[inline(always)] |span| {
-            self.spans.push(span);
-            path.memory.check(span.address, span.len, Direction::Read)
-        });
+        let found = segments.walk(
+            path,
+            user,
+            bytes.start,
+            len,
+            #[inline(always)]
+            |span| {
+                self.spans.push(span);
+                path.memory.check(span.address, span.len, Direction::Read)
+            },
+        );
         found.inspect_err(|_| self.spans.truncate(first_span))?;
         Ok(Gathered { first_span, len })
     }
@@ -242,7 +252,9 @@ impl Burst {
     /// Adds a packet that is like the last one to its run, and returns its size.
     #[inline(always)]
     pub(crate) fn join(&mut self, own: Particulars, payload: Gathered) -> usize {
-        if let (Some(next), Some((.., Entry::Roce(run)))) = (&mut self.joinable, self.entries.last_mut()) {
+        if let (Some(next), Some((.., Entry::Roce(run)))) =
+            (&mut self.joinable, self.entries.last_mut())
+        {
             (run.count, run.payload.len) = (run.count + 1, run.payload.len + payload.len);
             next.psn = next.psn.plus(1);
             self.particulars.push(own);

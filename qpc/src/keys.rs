@@ -217,9 +217,10 @@ impl Keys {
                 visit(Span { address, len }).map_err(KeyError::Dma)
             }
             AccessMode::MTT => {
-                let reach = |span| Reach { user, key: name, address, span };
-                self.last_reach(user).set(key.rest_of_page(user.access, offset).ok().map(reach));
-                key.walk_pages(user.access, offset, len, visit)
+                let pages = key.pages(user.access);
+                let span = pages.piece(offset, key.left_from(offset))?;
+                self.last_reach(user).set(Some(Reach { user, key: name, address, span }));
+                pages.walk(offset, len, visit)
             }
             _ => self.walk_parts(depth, user, key, offset, len, visit),
         }
@@ -284,7 +285,9 @@ impl DataPath {
         }
         match self.keys.recall(user, key, address, len) {
             Some(span) => visit(span).map_err(KeyError::Dma),
-            None => self.keys.resolve_within(limits::INDIRECTION, user, key, address, len, &mut visit),
+            None => {
+                self.keys.resolve_within(limits::INDIRECTION, user, key, address, len, &mut visit)
+            }
         }
     }
 }

@@ -109,47 +109,69 @@ impl Mkey {
         Some(Part { key: entry.key(), address, len: self.klm_ends.get(place)? - offset })
     }
 
-    /// The memory from `offset` to the end of its page, or of the region if that comes first.
+    /// The page list, as `access` finds it.
     #[inline(always)]
-    pub(crate) fn rest_of_page(&self, access: Access, offset: u64) -> Result<Span, KeyError> {
-        let needed = if access.reads() { READABLE } else { WRITABLE };
+    pub(crate) fn pages(&self, access: Access) -> Pages<'_> {
         let log_page = self.context.log_page_size();
-        let page_size = 1u64 << log_page;
-        let in_list = offset.wrapping_add(self.context.start_addr() & (page_size - 1));
-        let place = (in_list >> log_page).saturating_as::<usize>();
-        let entry = self.translations.as_chunks().0.get(place).ok_or(KeyError::OutOfBounds)?;
-        let entry = u64::from_be_bytes(*entry);
-        if entry & needed == 0 {
+        Pages {
+            entries: self.translations.as_chunks().0,
+            needed: if access.reads() { READABLE } else { WRITABLE },
+            log_page,
+            start: self.context.start_addr() & ((1 << log_page) - 1),
+        }
+    }
+
+    /// The bytes from `offset` to the region's end.
+    #[inline]
+    pub(crate) fn left_from(&self, offset: u64) -> usize {
+        let end = if self.context.length64() { u64::MAX } else { self.context.len() };
+        end.saturating_sub(offset).saturating_as()
+    }
+}
+
+/// A key's list of pages.
+pub(crate) struct Pages<'a> {
+    entries: &'a [[u8; 8]],
+    /// The bit that a page must have.
+    needed: u64,
+    log_page: u8,
+    /// Where the region starts in its first page.
+    start: u64,
+}
+
+impl Pages<'_> {
+    /// As much of the `len` bytes at `offset` in the region as one page holds.
+    #[inline(always)]
+    pub fn piece(&self, offset: u64, len: usize) -> Result<Span, KeyError> {
+        let (at, page_size) = (offset.wrapping_add(self.start), 1u64 << self.log_page);
+        let entry = self.entries.get((at >> self.log_page).saturating_as::<usize>());
+        let entry = u64::from_be_bytes(*entry.ok_or(KeyError::OutOfBounds)?);
+        if entry & self.needed == 0 {
             return Err(KeyError::NotPresent);
         }
-        let in_page = in_list & (page_size - 1);
-        let end = if self.context.length64() { u64::MAX } else { self.context.len() };
-        let len = (page_size - in_page).min(end.saturating_sub(offset)).saturating_as::<usize>();
+        let in_page = at & (page_size - 1);
+        let len = len.min((page_size - in_page).saturating_as());
         Ok(Span { address: DmaAddress(entry & !7) + in_page, len })
     }
 
-    /// Visits `len` bytes of the region at `offset`, joining pages that are adjacent.
+    /// Visits `len` bytes at `offset`, joining pages that are adjacent.
     #[inline(always)]
-    pub(crate) fn walk_pages(
+    pub fn walk(
         &self,
-        access: Access,
         offset: u64,
         len: usize,
         visit: &mut impl FnMut(Span) -> Result<(), DmaError>,
     ) -> Result<(), KeyError> {
-        let (mut run, mut done) = (Span { address: DmaAddress(0), len: 0 }, 0);
+        let mut run = self.piece(offset, len)?;
+        let mut done = run.len;
         while done < len {
-            let page = self.rest_of_page(access, offset + done as u64)?;
-            let part = page.len.min(len - done);
-            if run.len > 0 && run.address + run.len as u64 == page.address {
-                run.len += part;
+            let piece = self.piece(offset + done as u64, len - done)?;
+            if run.address + run.len as u64 == piece.address {
+                run.len += piece.len;
             } else {
-                if run.len > 0 {
-                    visit(run).map_err(KeyError::Dma)?;
-                }
-                run = Span { len: part, ..page };
+                visit(std::mem::replace(&mut run, piece)).map_err(KeyError::Dma)?;
             }
-            done += part;
+            done += piece.len;
         }
         visit(run).map_err(KeyError::Dma)
     }

@@ -46,7 +46,8 @@ impl Buffer {
         let end = self.start + 1u64.checked_shl(u32::from(log_entries) + u32::from(log_stride))?;
         let (first, count) = (self.start >> self.log_page, end.div_ceil(1 << self.log_page));
         // Only its own, however many the guest has listed.
-        let pages = self.pages.get(first.saturating_as::<usize>()..count.saturating_as::<usize>())?;
+        let pages =
+            self.pages.get(first.saturating_as::<usize>()..count.saturating_as::<usize>())?;
         let (start, log_page) = (self.start - (first << self.log_page), self.log_page);
         self.start = end;
         Some(Ring { pages: pages.into(), start, log_page, log_entries, log_stride })

@@ -86,7 +86,14 @@ impl Segments {
             let part = (segment.len - offset).min(len);
             let address = segment.address.wrapping_add(offset as u64);
             match segment.key {
-                Some(key) => path.resolve(user, key, address, part, #[inline(always)] |span| visit(span))?,
+                Some(key) => path.resolve(
+                    user,
+                    key,
+                    address,
+                    part,
+                    #[inline(always)]
+                    |span| visit(span),
+                )?,
                 None => visit(Span { address: DmaAddress(address), len: part })
                     .map_err(KeyError::Dma)?,
             }
@@ -105,9 +112,14 @@ impl Segments {
         offset: usize,
         mut payload: Payload<'_>,
     ) -> Result<(), KeyError> {
-        self.walk(path, user, offset, payload.len(), #[inline(always)] |span| {
-            payload.pour(&path.memory, span, Caching::at(offset))
-        })
+        self.walk(
+            path,
+            user,
+            offset,
+            payload.len(),
+            #[inline(always)]
+            |span| payload.pour(&path.memory, span, Caching::at(offset)),
+        )
     }
 
     /// Appends the whole list's bytes to `bytes`.

@@ -86,7 +86,8 @@ impl SendQueue {
         if size > WQEBB_SIZE {
             let available = usize::from(self.posted.wrapping_sub(index)).min(self.capacity());
             blocks = size.div_ceil(WQEBB_SIZE).min(available);
-            match rest.get_mut(..size - WQEBB_SIZE).filter(|_| sound && size <= blocks * WQEBB_SIZE) {
+            match rest.get_mut(..size - WQEBB_SIZE).filter(|_| sound && size <= blocks * WQEBB_SIZE)
+            {
                 Some(rest) => self.ring.read_in_pieces(memory, index.into(), WQEBB_SIZE, rest)?,
                 None => sound = false,
             }

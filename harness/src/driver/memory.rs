@@ -144,16 +144,24 @@ impl Buffer {
     /// Stores `bytes` at `offset`.
     #[inline(always)]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
-        self.pieces(offset, bytes.len(), #[inline(always)] move |at, part| {
-            self.guest.write(at, &bytes[part]).expect(MAPPED)
-        });
+        self.pieces(
+            offset,
+            bytes.len(),
+            #[inline(always)]
+            move |at, part| self.guest.write(at, &bytes[part]).expect(MAPPED),
+        );
     }
 
     /// Fills `bytes` from `offset`.
     #[inline]
     pub fn read_into(&self, offset: usize, bytes: &mut [u8]) {
         let len = bytes.len();
-        self.pieces(offset, len, #[inline(always)] move |at, part| self.guest.read(at, &mut bytes[part]).expect(MAPPED));
+        self.pieces(
+            offset,
+            len,
+            #[inline(always)]
+            move |at, part| self.guest.read(at, &mut bytes[part]).expect(MAPPED),
+        );
     }
 
     /// A copy of some of the bytes.
@@ -210,7 +218,12 @@ impl Buffer {
     }
 
     #[inline(never)]
-    fn page_by_page(&self, offset: usize, len: usize, mut visit: impl FnMut(DmaAddress, Range<usize>)) {
+    fn page_by_page(
+        &self,
+        offset: usize,
+        len: usize,
+        mut visit: impl FnMut(DmaAddress, Range<usize>),
+    ) {
         let mut done = 0;
         while done < len {
             let end = len.min(done + self.rest_of_page(offset + done));

@@ -8,8 +8,8 @@ pub fn toeplitz(key: &[u8; 40], input: impl IntoIterator<Item = u8>) -> u32 {
     for (byte, window) in input.into_iter().zip(key.array_windows()) {
         let [a, b, c, d, e] = *window;
         let window = u64::from_be_bytes([0, 0, 0, a, b, c, d, e]);
-        for bit in (0..8).filter(|bit| byte >> bit & 1 != 0) {
-            hash ^= (window >> (bit + 1)).wrapping_as::<u32>();
+        for bit in 0..8 {
+            hash ^= (window >> (bit + 1)).wrapping_as::<u32>() * u32::from(byte >> bit & 1);
         }
     }
     hash

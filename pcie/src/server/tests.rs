@@ -10,7 +10,7 @@ use vfio_user::{Client, Command};
 use super::*;
 use crate::config::tests::IDENTITY;
 use crate::interrupts::tests::{eventfd, take_count};
-use crate::{Direction, DmaError, Interrupts};
+use crate::{Direction, DmaError, Found, Interrupts};
 
 const BAR0: u32 = VFIO_PCI_BAR0_REGION_INDEX;
 const MSIX: u32 = VFIO_PCI_MSIX_IRQ_INDEX;
@@ -20,6 +20,9 @@ const SET_EVENTFD: u32 = VFIO_IRQ_SET_ACTION_TRIGGER | VFIO_IRQ_SET_DATA_EVENTFD
 #[derive(Default)]
 struct State {
     register: Vec<u8>,
+    /// Every write, and how many of them it read from the socket itself.
+    writes: Vec<Vec<u8>>,
+    borrowed: usize,
     memory: GuestMemory,
     interrupts: Interrupts,
     errors: Vec<String>,
@@ -34,7 +37,18 @@ impl Device for Arc<Mutex<State>> {
     }
 
     fn write(&mut self, _: Space, _: u64, data: &[u8]) -> Result<(), DeviceGone> {
-        self.lock().unwrap().register = data.into();
+        let mut state = self.lock().unwrap();
+        state.register = data.into();
+        state.writes.push(data.into());
+        Ok(())
+    }
+
+    fn lend(&mut self, loan: Loan) -> Result<(), DeviceGone> {
+        let mut write = |space, offset, data: &[u8]| {
+            self.write(space, offset, data).unwrap();
+            self.lock().unwrap().borrowed += 1;
+        };
+        while loan.take_writes(&mut write) == Found::Writes {}
         Ok(())
     }
 
@@ -203,4 +217,38 @@ fn a_client_is_dropped_once_the_device_has_gone() {
     let mut client = bench.client();
     bench.state().gone = true;
     assert!(client.region_read(BAR0, 0, &mut [0; 4]).is_err());
+}
+
+#[test]
+fn a_flurry_of_writes_keeps_its_order_among_other_messages() {
+    let access = |command: Command, flags: u32, offset: u64, data: &[u8], count: u32| {
+        let header =
+            [(command as u32) << 16, 32 + data.len() as u32, flags, 0].map(u32::to_le_bytes);
+        let place = [BAR0, count].map(u32::to_le_bytes);
+        [header.as_flattened(), &offset.to_le_bytes(), place.as_flattened(), data].concat()
+    };
+    let post =
+        |offset, value: u32| access(Command::RegionWrite, 1 << 4, offset, &value.to_le_bytes(), 4);
+    let mut messages = Vec::new();
+    for value in 0..2000 {
+        messages.extend(post(0, value));
+        match value % 500 {
+            100 => messages.extend(post(IDENTITY.bar0_size, u32::MAX)),
+            499 => messages.extend(access(Command::RegionRead, 0, 0, &[], 4)),
+            _ => {}
+        }
+    }
+    let bench = Bench::new();
+    let mut stream = UnixStream::connect(&bench.path).unwrap();
+    stream.write_all(&messages).unwrap();
+    for last in [499, 999, 1499, 1999] {
+        let mut reply = [0; 36];
+        stream.read_exact(&mut reply).unwrap();
+        assert_eq!(reply[32..], u32::to_le_bytes(last));
+    }
+    let state = bench.state();
+    assert!(
+        state.writes.iter().cloned().eq((0..2000).map(|value| u32::to_le_bytes(value).to_vec()))
+    );
+    assert!(state.borrowed > 0);
 }

@@ -24,7 +24,7 @@ pub struct Rqt {
 }
 
 /// The hash of the fields that a TIR selects, and the completion's code for those fields.
-#[expect(clippy::indexing_slicing, reason = "the four fields make two pairs")]
+#[expect(clippy::indexing_slicing, reason = "the four fields make two pairs, of 36 bytes at most")]
 fn hash(tir: &Tirc, headers: &Inspection<'_>) -> (u32, u8) {
     let selector = tir.rx_hash_field_selector_outer();
     let l3 = if selector.l3_prot_type() { L3::Ipv6 } else { L3::Ipv4 };
@@ -44,14 +44,18 @@ fn hash(tir: &Tirc, headers: &Inspection<'_>) -> (u32, u8) {
     let l4_code =
         if fields[2].is_empty() && fields[3].is_empty() { 0 } else { 1 + u8::from(l4 == L4::Udp) };
     // A symmetric hash takes the OR of the two ends, and then their XOR.
-    let other_end = |place: usize| if tir.rx_hash_symmetric() { fields[place ^ 1] } else { &[] };
-    let input = (0..fields.len()).flat_map(|place| {
-        let other = other_end(place).iter().chain(std::iter::repeat(&0));
-        fields[place].iter().zip(other).map(move |(byte, other)| match place % 2 {
-            0 => byte | other,
-            _ => byte ^ other,
-        })
-    });
+    let (mut input, mut len) = ([0; 36], 0);
+    for (place, field) in fields.iter().enumerate() {
+        let own = &mut input[len..][..field.len()];
+        own.copy_from_slice(field);
+        for (byte, other) in
+            own.iter_mut().zip(fields[place ^ 1]).filter(|_| tir.rx_hash_symmetric())
+        {
+            *byte = if place % 2 == 0 { *byte | other } else { *byte ^ other };
+        }
+        len += field.len();
+    }
+    let input = input[..len].iter().copied();
     let value = match tir.rx_hash_fn() {
         0 => return (0, 0),
         TOEPLITZ => offload::toeplitz(&tir.rx_hash_toeplitz_key(), input),

@@ -1,6 +1,6 @@
 //! State transitions, and the context that `QUERY_QP` shows.
 
-use cxemu_counters::{SetRole};
+use cxemu_counters::SetRole;
 use cxemu_ifc::{Ads, CqeErrorSyndrome, QpOptions, QpState, Qpc, ServiceType};
 use cxemu_net::{Mac, Psn, Route, Transport};
 
@@ -91,7 +91,11 @@ impl Qp {
         }
         let counter_set = match context.counter_set_id() {
             _ if !options.contains(QpOptions::COUNTER_SET) => self.counter_set,
-            id => path.counters.sets.named_by_queue(id, uid).or(Err(TransitionError::NoSuchCounterSet))?,
+            id => path
+                .counters
+                .sets
+                .named_by_queue(id, uid)
+                .or(Err(TransitionError::NoSuchCounterSet))?,
         };
         let connected = !matches!(self.transport(), Transport::Ud | Transport::Dc)
             && context.st() != ServiceType::UMR;

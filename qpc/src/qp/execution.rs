@@ -3,7 +3,9 @@
 use az::SaturatingAs;
 use cxemu_counters::QCounter;
 use cxemu_ifc::{CqeOpcode, Srqn};
-use cxemu_net::{Atomic, Operation, Payload, Position, Remote, RoceHeader, Trailer, Train, Transport};
+use cxemu_net::{
+    Atomic, Operation, Payload, Position, Remote, RoceHeader, Trailer, Train, Transport,
+};
 use cxemu_pcie::Caching;
 
 use super::Qp;
@@ -26,9 +28,14 @@ impl DataPath {
         len: usize,
         payload: &mut Payload<'_>,
     ) -> Result<(), KeyError> {
-        self.resolve(user, to.key, to.address.wrapping_add(offset as u64), len, #[inline(always)] |span| {
-            payload.pour(&self.memory, span, Caching::at(offset))
-        })
+        self.resolve(
+            user,
+            to.key,
+            to.address.wrapping_add(offset as u64),
+            len,
+            #[inline(always)]
+            |span| payload.pour(&self.memory, span, Caching::at(offset)),
+        )
     }
 }
 
@@ -228,7 +235,10 @@ impl Qp {
             match own.operation {
                 Operation::Write { position: Position::Only, remote, trailer: Trailer::None }
                     if remote.len as usize == len
-                        && path.write(user, remote, 0, len, &mut payload).is_ok() => landed += 1,
+                        && path.write(user, remote, 0, len, &mut payload).is_ok() =>
+                {
+                    landed += 1
+                }
                 _ => break,
             }
         }

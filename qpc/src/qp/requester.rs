@@ -119,8 +119,8 @@ impl Qp {
             && burst.room() > 0
             && self.congestion.next_send().max(self.requester.retry.not_before) <= path.now
         {
-            let fetched =
-                self.requester.cursor < self.requester.wqes.len() || self.fetch(path, burst, FETCHED_TOGETHER);
+            let fetched = self.requester.cursor < self.requester.wqes.len()
+                || self.fetch(path, burst, FETCHED_TOGETHER);
             match if fetched { self.send_next(path, burst) } else { Progress::Stalled } {
                 Progress::Made => {}
                 Progress::Stalled => self.requester.runnable = false,
@@ -202,7 +202,9 @@ impl Qp {
         if self.must_wait(wqe) || next.since(unacknowledged) >= WINDOW {
             return Progress::Stalled;
         }
-        let Some(own) = self.particulars(wqe, next.since(wqe.psn)) else { return self.work_locally(path, burst) };
+        let Some(own) = self.particulars(wqe, next.since(wqe.psn)) else {
+            return self.work_locally(path, burst);
+        };
         let datagram_route;
         let (route, destination) = match &wqe.work {
             Work::Datagram(vector, _) => {

@@ -63,7 +63,11 @@ impl Qp {
 
     #[inline(never)]
     fn respond_at_once(&self, path: &mut DataPath, route: &Route, psn: Psn, operation: Operation) {
-        path.schedule.send_first(self.qpn, self.affinity(path), self.header(*route, operation, psn));
+        path.schedule.send_first(
+            self.qpn,
+            self.affinity(path),
+            self.header(*route, operation, psn),
+        );
     }
 
     pub(super) fn queue_read(&mut self, psn: Psn, user: Use, remote: Remote, repeated: bool) {
