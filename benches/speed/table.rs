@@ -112,7 +112,7 @@ fn in_process(figures: &Figures) {
     row(figures, "In-process WRITE, 64 B, in batches", batches, Millions, posting, AtLeast(1e7));
     for (title, name, other, plain, sizes, target) in [
         ("10,000 active QPs", "active qps/10000", "one", "active qps/1", [64, 64 << 10], 0.5),
-        ("100 fault rules that miss", "100 rules/write", "none", "plain/write", [64, MIB], 0.95),
+        ("100 fault rules that miss", "100 rules", "none", "no rules", [64, MIB], 0.95),
     ] {
         for len in sizes {
             let (title, plain) = (format!("{title}, {}", size_name(len)), format!("{plain}/{len}"));
@@ -145,6 +145,7 @@ fn in_guest(figures: &Figures) {
         let (title, name) = (format!("Guest `ib_{verb}_bw`, 64 KiB"), format!("{verb}/65536"));
         beside_rxe(&title, &name, Gigabits, RatioAtLeast(100.0));
     }
+    beside_rxe("The same with deep queues", "deep", Gigabits, Shown);
     beside_rxe("Guest `ib_write_bw`, 64 B", "singly", Millions, RatioAtLeast(10.0));
     beside_rxe("The same in lists of 32", "lists", Millions, RatioAtLeast(50.0));
     beside_rxe("Guest `ib_read_lat`, median", "latency", Microseconds, RatioAtMost(0.25));

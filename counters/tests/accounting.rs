@@ -1,5 +1,7 @@
 //! What traffic does to the named counters, and where the replies carry them.
 
+#![allow(clippy::restriction, clippy::pedantic)]
+
 use cxemu_counters::table::{Source, Trigger, entries};
 use cxemu_counters::{Cast, Counter, Counters, Frames, Reply, SetRole};
 use cxemu_ifc::PortCounterGroup as Group;

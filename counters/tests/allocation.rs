@@ -1,5 +1,7 @@
 //! Q counter sets and flow counters: ids, owners, wrap, and the totals that the kernel shows.
 
+#![allow(clippy::restriction, clippy::pedantic)]
+
 use cxemu_counters::QCounter::{OutOfBuffer, RxWriteRequests};
 use cxemu_counters::SHARED_UID;
 use cxemu_counters::{Counters, FlowCounterError, NameError, SetError, SetRef, SetRole, Tally};

@@ -1,5 +1,7 @@
 //! Keeps the tables of `docs/counters.md` equal to the table that declares the counters.
 
+#![allow(clippy::restriction, clippy::pedantic)]
+
 use cxemu_counters::Reply;
 use cxemu_counters::table::{Row, SECTIONS, Section, Shown, Source, Trigger, find};
 

@@ -1,5 +1,7 @@
 //! Stream sockets on a running switch, with peers that behave and peers that do not.
 
+#![allow(clippy::restriction, clippy::pedantic)]
+
 use std::io::{Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;

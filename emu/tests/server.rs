@@ -1,5 +1,7 @@
 //! A running server, as QEMU and control clients meet it.
 
+#![allow(clippy::restriction, clippy::pedantic)]
+
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::AsRawFd;

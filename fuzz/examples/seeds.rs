@@ -2,13 +2,14 @@
 //!
 //! Usage: seeds TRACE CAPTURE CORPUS
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use cxemu_emu::Target;
 use cxemu_emu::control::Request;
+use cxemu_ifc::Opcode;
 use pcap_file::pcapng::{Block, PcapNgReader};
 use serde_json::Value;
 
@@ -19,9 +20,10 @@ fn save(corpus: &Path, target: &str, inputs: impl IntoIterator<Item = Vec<u8>>) 
     Ok(inputs.try_for_each(|(n, input)| fs::write(folder.join(format!("seed-{n}")), input))?)
 }
 
-/// Longer and longer starts of the first function's commands, without repeated queries.
+/// Longer and longer starts of the first function's commands, without repeated queries; and for a
+/// card in use, each kind of command that the guest sent, and each opcode alone.
 fn commands(trace: &str) -> Result<Vec<Vec<u8>>> {
-    let (mut seen, mut encoded) = (HashSet::new(), Vec::new());
+    let (mut seen, mut encoded, mut kinds) = (HashSet::new(), Vec::new(), BTreeMap::new());
     for line in trace.lines() {
         let line: Value = serde_json::from_str(line)?;
         let (Some(input), Some(output)) = (line["in_bytes"].as_str(), line["out_bytes"].as_str())
@@ -31,11 +33,23 @@ fn commands(trace: &str) -> Result<Vec<Vec<u8>>> {
         let op = line["op"].as_str().context("a command has no name")?;
         let asks = op.starts_with("QUERY") || op == "ACCESS_REG";
         if line["card"] == 0 && line["function"] == 0 && (!asks || seen.insert(input.to_owned())) {
-            encoded.push(cxemu_fuzz::encode_command(&hex::decode(input)?, output.len() / 2));
+            let input = hex::decode(input)?;
+            let command = cxemu_fuzz::encode_command(&input, output.len() / 2);
+            // The opcode and its op_mod, and which register.
+            let kind = input.iter().take(if op == "ACCESS_REG" { 12 } else { 8 }).copied();
+            kinds.insert(Vec::from_iter(kind), command.clone());
+            encoded.push(command);
         }
     }
-    let ends = (0..encoded.len()).step_by(20).chain([encoded.len()]);
-    Ok(ends.map(|end| encoded[..end].concat()).collect())
+    let ends = (0..encoded.len()).step_by(100).chain([encoded.len()]);
+    let starts = ends.map(|end| [vec![0], encoded[..end].concat()].concat());
+    let bare = Opcode::NAMED.iter().map(|(_, opcode)| {
+        cxemu_fuzz::encode_command(&[&opcode.0.to_be_bytes()[..], &[0; 1022]].concat(), 1024)
+    });
+    let singles = kinds.into_values().chain(bare);
+    let singles =
+        singles.flat_map(|command| [1, 3, 5].map(|card| [&[card], &command[..]].concat()));
+    Ok(starts.chain(singles).collect())
 }
 
 /// Short series of the frames of each length, for each thing that the target can do with one.

@@ -1,10 +1,11 @@
-//! Commands and their mailbox chains, from power-on.
+//! Commands and their mailbox chains, from power-on or on a card that is in use.
 
+use cxemu_emu::Scenario;
 use cxemu_harness::driver::{Command, Hca, Result, Testbed};
 use cxemu_ifc::{ControlSegment, Qpn, UarPage, uar};
 
 use crate::Step;
-use crate::world::{assert_recovers, scribble, work};
+use crate::world::{World, assert_recovers, scribble, work};
 
 /// The longest command and reply: a few mailboxes more than a capability block takes.
 const LONGEST: usize = 8192;
@@ -24,9 +25,26 @@ pub fn encode_command(input: &[u8], reply_len: usize) -> Vec<u8> {
     words.chain([send]).flat_map(Step::bytes).collect()
 }
 
+/// The card, by an input's first byte.
+fn card(kind: u8) -> Result<Hca> {
+    let plain = Scenario::default();
+    let scenario = match kind / 2 % 4 {
+        0 => Scenario { vfs: Some(1), ..plain },
+        1 => Scenario { ports: 2, ..plain },
+        2 => Scenario { ports: 2, independent_ports: true, vfs: Some(1), sfs: Some(1), ..plain },
+        _ => plain,
+    };
+    match kind % 2 {
+        0 => Hca::attach(Testbed::with_scenario(&scenario)?.pci(0)?),
+        _ => Ok(Hca::clone(&World::of(scenario)?.device)),
+    }
+}
+
+/// The first byte picks the card: an odd one has queues of every kind, and an even one no driver.
 pub fn commands(input: &[u8]) -> Result<()> {
-    let testbed = Testbed::new(1)?;
-    let hca = Hca::attach(testbed.pci(0)?)?;
+    let Some((&kind, input)) = input.split_first() else { return Ok(()) };
+    let hca = card(kind)?;
+    let testbed = hca.testbed();
     let (mut bytes, mut damage) = (vec![0; LONGEST], Vec::new());
     for step in Step::all(input) {
         match step.action % 8 {
@@ -47,8 +65,8 @@ pub fn commands(input: &[u8]) -> Result<()> {
                 let doorbell = ControlSegment::default().with_qpn(Qpn(step.word & 0xff_ffff));
                 hca.ring(UarPage(step.place.into()), uar::SEND, &doorbell.0[..8]);
             }
-            _ => work(&testbed),
+            _ => work(testbed),
         }
     }
-    assert_recovers(&testbed)
+    assert_recovers(testbed, input)
 }

@@ -33,8 +33,8 @@ fn addressed(world: &World, frame: &[u8], psn_offset: u8) -> Option<Vec<u8>> {
 }
 
 /// Each frame follows an action, an argument and a big-endian length.
-pub fn frames(mut input: &[u8]) -> Result<()> {
-    let world = World::new()?;
+pub fn frames(whole: &[u8]) -> Result<()> {
+    let (world, mut input) = (World::new()?, whole);
     let testbed = world.device.testbed();
     let arrive = |mut frame| testbed.emulator().receive(testbed.now(), 0, &mut frame);
     while let Some((&[action, argument, high, low], rest)) = input.split_first_chunk() {
@@ -61,5 +61,5 @@ pub fn frames(mut input: &[u8]) -> Result<()> {
             _ => world.work(),
         }
     }
-    world.finish()
+    world.finish(whole)
 }

@@ -56,7 +56,7 @@ pub fn queues(input: &[u8]) -> Result<()> {
             _ => world.work(),
         }
     }
-    world.finish()
+    world.finish(input)
 }
 
 pub fn registers(input: &[u8]) -> Result<()> {
@@ -77,5 +77,5 @@ pub fn registers(input: &[u8]) -> Result<()> {
             _ => drop(emulator.step(now)),
         }
     }
-    world.finish()
+    world.finish(input)
 }

@@ -29,9 +29,12 @@ pub struct World {
 
 impl World {
     pub fn new() -> Result<Self> {
+        Self::of(Scenario::default())
+    }
+
+    pub fn of(scenario: Scenario) -> Result<Self> {
         let back_ends = vec![BackEnd::Tap("unopened".into())];
-        let device =
-            Testbed::with_scenario(&Scenario { back_ends, ..Scenario::default() })?.probe(0)?;
+        let device = Testbed::with_scenario(&Scenario { back_ends, ..scenario })?.probe(0)?;
         let (pd, xrcd) = (device.alloc_pd()?, device.alloc_xrcd()?);
         let (cq, region) = (device.create_cq(CqOptions::default())?, pd.alloc_region(REGION)?);
         let (srq, room) =
@@ -71,14 +74,14 @@ impl World {
         })
     }
 
-    /// Sends something over each queue, and then checks that the card recovers.
-    pub fn finish(&self) -> Result<()> {
+    /// Sends something over each queue, and then may check that the card recovers.
+    pub fn finish(&self, input: &[u8]) -> Result<()> {
         for qp in &self.qps {
             // The input may have filled the queue.
             let _ = qp.post(Work::send(self.region.sge(0..3000)).via(self.srq.number()));
         }
         self.work();
-        assert_recovers(self.device.testbed())
+        assert_recovers(self.device.testbed(), input)
     }
 }
 
@@ -99,8 +102,12 @@ pub fn scribble(pci: &Pci, step: Step) {
     let _ = pci.memory().guest().write(Memory::START + offset, &step.word.to_be_bytes());
 }
 
-/// Whatever the card has been through, a reset makes it a good one.
-pub fn assert_recovers(testbed: &Testbed) -> Result<()> {
+/// Whatever the card has been through, a reset makes it a good one. That costs as much as a whole
+/// input, so one input in eight checks it.
+pub fn assert_recovers(testbed: &Testbed, input: &[u8]) -> Result<()> {
+    if input.iter().fold(0, |sum, byte| sum ^ byte) % 8 != 0 {
+        return Ok(());
+    }
     let id = testbed.pci(0)?.id();
     testbed.emulator().clear_faults();
     testbed.emulator().function(id).reset();

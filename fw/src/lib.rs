@@ -1,20 +1,6 @@
 //! The firmware: BAR0, the command queue, one handler per command, capabilities and registers.
 
-// What a guest or a frame holds must never cause a panic or lose bits unnoticed.
-#![cfg_attr(
-    not(test),
-    deny(
-        clippy::unwrap_used,
-        clippy::expect_used,
-        clippy::panic,
-        clippy::unreachable,
-        clippy::indexing_slicing,
-        clippy::string_slice,
-        clippy::cast_possible_truncation,
-        clippy::cast_possible_wrap,
-        clippy::cast_sign_loss
-    )
-)]
+#![cfg_attr(test, allow(clippy::restriction, clippy::pedantic))]
 
 mod bar;
 mod capabilities;

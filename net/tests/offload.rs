@@ -1,5 +1,7 @@
 //! Offloads, against frames that etherparse builds and against published vectors.
 
+#![allow(clippy::restriction, clippy::pedantic)]
+
 mod common;
 
 use std::net::{IpAddr, SocketAddr};

@@ -1,5 +1,7 @@
 //! A card's port: what it lets through, what it counts, and how pause frames stop it.
 
+#![allow(clippy::restriction, clippy::pedantic)]
+
 mod common;
 
 use common::*;

@@ -1,5 +1,7 @@
 //! The switch in virtual time, with real ports as its stations.
 
+#![allow(clippy::restriction, clippy::pedantic)]
+
 mod common;
 
 use std::time::Duration;

@@ -1,5 +1,7 @@
 //! The RoCE v2 wire format, against real cards' frames and the specification's layouts.
 
+#![allow(clippy::restriction, clippy::pedantic)]
+
 mod common;
 
 use std::collections::BTreeSet;

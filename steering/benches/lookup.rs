@@ -1,5 +1,7 @@
 //! What a lookup costs, and how that changes with the number of rules.
 
+#![allow(clippy::restriction, clippy::pedantic)]
+
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};

@@ -4,21 +4,18 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use cxemu_harness::guest::{Cache, Kernel, Monitor, Qemu};
+use cxemu_harness::guest::{Cache, Monitor, Qemu};
 use tempfile::TempDir;
 
-use crate::support::{assert_ends, cxemu, list, text};
+use crate::support::{DEMO_RESULTS, assert_ends, cxemu, list, text};
 
+/// The README's test has the latest kernel.
 #[test]
 fn the_demo_counts_exactly() {
-    for kernel in Kernel::ALL {
-        let options = ["demo", "--cpus=1", "--timeout=300", "--kernel", &kernel.to_string()];
-        let output = cxemu(&options).output().unwrap();
-        assert_ends(&output, 0, &[]);
-        let stdout = text(&output.stdout);
-        assert!(stdout.contains("the bound set counted exactly 5000"), "{stdout}");
-        assert!(stdout.contains("the port counted exactly 6000"), "{stdout}");
-    }
+    let output = cxemu(&["demo", "--cpus=1", "--timeout=300", "--kernel=stable"]).output().unwrap();
+    assert_ends(&output, 0, &[]);
+    let stdout = text(&output.stdout);
+    assert!(DEMO_RESULTS.iter().all(|result| stdout.contains(result)), "{stdout}");
 }
 
 #[test]

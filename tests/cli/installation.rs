@@ -1,24 +1,14 @@
 //! cxemu outside its checkout: the ways to install it, `doctor`, and the cache's commands.
 
 use std::fs;
-use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::support::{CXEMU, assert_ends, cxemu, text};
-
-/// Runs a script in an empty folder, with the source as `$0` and the program as `$1`.
-fn script(script: &str) -> String {
-    let (folder, mut bash) = (TempDir::new().unwrap(), Command::new("bash"));
-    bash.args(["-euxo", "pipefail", "-c", script, env!("CARGO_MANIFEST_DIR"), CXEMU]);
-    let output = bash.current_dir(&folder).output().unwrap();
-    assert_ends(&output, 0, &[]);
-    text(&output.stdout)
-}
+use crate::support::{assert_ends, cxemu, script, text};
 
 #[test]
 fn the_package_declares_its_needs_and_has_pages_and_completions() {
-    let output = script(
+    let (_, output) = script(
         r#"package=$(DPKG_DEB_COMPRESSOR_TYPE=none "$0/scripts/build-deb" "$1" .)
         dpkg-deb --field "$package" Depends
         dpkg-deb --extract "$package" .
@@ -36,7 +26,7 @@ fn the_package_declares_its_needs_and_has_pages_and_completions() {
 #[test]
 #[ignore = "long: run with --include-ignored"]
 fn each_installation_runs_the_demo() {
-    let output = script(
+    let (_, output) = script(
         r#"export CARGO_TARGET_DIR=$PWD/target CXEMU_CACHE=$PWD/cache
         git clone --quiet "$0" source
         cargo install --locked --root from-git --git "file://$PWD/source" cxemu

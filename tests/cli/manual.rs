@@ -2,67 +2,81 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::support::{CXEMU, assert_ends, text};
-
-const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
+use crate::support::{DEMO_RESULTS, SOURCE, script, small_cache};
 
 fn read(file: &str) -> String {
     fs::read_to_string(Path::new(SOURCE).join(file)).unwrap()
 }
 
-/// Runs a script beside a copy of the examples. Returns its folder and its output.
-fn run(script: &str) -> (TempDir, String) {
-    let folder = TempDir::new().unwrap();
-    let script = format!(r#"cp -r "$0/examples" .; PATH=${{1%/*}}:$PATH{}{script}"#, "\n");
-    let mut bash = Command::new("bash");
-    bash.args(["-euxo", "pipefail", "-c", &script, SOURCE, CXEMU]).env_remove("CARGO_TARGET_DIR");
-    let output = bash.current_dir(&folder).stdin(Stdio::null()).output().unwrap();
-    print!("{}", text(&output.stdout));
-    assert_ends(&output, 0, &[]);
-    (folder, text(&output.stdout))
+/// Runs a script beside a copy of the examples and the campaigns.
+fn run(commands: &str) -> (TempDir, String) {
+    script(&format!("cp -r \"$0\"/{{examples,campaigns}} .\n{commands}"))
 }
 
-/// A page's `sh` blocks, without the lines that build cxemu. `installation` has those.
+/// All of a page's `sh` blocks.
 fn commands(page: &str) -> String {
     let page = read(page);
-    let blocks = page.split("```sh\n").skip(1).flat_map(|rest| rest.split("```").next());
-    let builds = |line: &&str| ["scripts/", "cargo install"].iter().any(|it| line.starts_with(it));
-    Vec::from_iter(blocks.flat_map(str::lines).filter(|line| !builds(line))).join("\n")
+    assert!(!page.contains("```console"), "such a block would not be run");
+    page.split("```sh\n").skip(1).flat_map(|rest| rest.split("```").next()).collect()
 }
 
 #[track_caller]
-fn assert_shows(page: &str, expected: &[&str]) -> TempDir {
-    let (folder, output) = run(&commands(page));
+fn assert_shows(commands: &str, expected: &[&str]) -> TempDir {
+    let (folder, output) = run(commands);
     expected.iter().for_each(|part| assert!(output.contains(part), "no `{part}`"));
     folder
 }
 
+/// A release build would take minutes, so this `cargo` makes do with the build of the tests.
+const QUICK_CARGO: &str = r#"
+    mkdir -p root/bin
+    cat > root/bin/cargo <<END
+#!/bin/bash
+set -- "\${@/#--release/--profile=dev}"
+[[ \$1 != install ]] || set -- "\$@" --debug --root "$PWD/root"
+exec "$CARGO" "\$@"
+END
+    chmod +x root/bin/cargo
+    export PATH=$PWD/root/bin:$PATH CARGO_TARGET_DIR=${1%/*/*}
+    cd "$0"
+"#;
+
 #[test]
 fn the_readme() {
-    assert_shows("README.md", &["PORT_ACTIVE"]);
+    // `scripts/test` is what runs this.
+    let commands = commands("README.md").replace("scripts/test", ":");
+    let expected = [DEMO_RESULTS, ["PORT_ACTIVE", "/root/bin/cxemu\n"]].concat();
+    assert_shows(&format!("{QUICK_CARGO}{commands}type -P cxemu"), &expected);
 }
 
 #[test]
 fn the_guide_to_ci() {
-    let folder = assert_shows("docs/guides/ci.md", &["100 iters", "there_is_a_card ... ok"]);
+    let expected = ["100 iters", "there_is_a_card ... ok", "/restored/entries/image-"];
+    // Other tests add to the usual cache while this one saves its own.
+    let cache = small_cache();
+    let own = shlex::try_quote(cache.path().to_str().unwrap()).unwrap();
+    let commands = format!("export CXEMU_CACHE={own}\n{}", commands("docs/guides/ci.md"));
+    let folder = assert_shows(&commands, &expected);
     let lock = fs::read_to_string(folder.path().join("cxemu.lock")).unwrap();
     assert!(lock.contains("\nimage rdma-core ") && lock.contains("\nkernel-latest linux-image-"));
 }
 
 #[test]
 fn the_guide_to_the_driver() {
-    let expected =
-        ["ALLOC_Q_COUNTER -> NO_RESOURCES", "[fault 1]", "-> OK counter_set_id=", "mine"];
-    assert_shows("docs/guides/driver.md", &expected);
+    let traced = ["ALLOC_Q_COUNTER -> NO_RESOURCES", "[fault 1]", "-> OK counter_set_id="];
+    let patched = ["mine", "  passes  ", "1 case, 1 passed\n"];
+    assert_shows(&commands("docs/guides/driver.md"), &[traced, patched].concat());
 }
 
 #[test]
 fn the_guide_to_monitoring() {
-    assert_shows("docs/guides/monitoring.md", &["Ports", "duplicate_request 1\n", "do=duplicate"]);
+    assert_shows(
+        &commands("docs/guides/monitoring.md"),
+        &["Ports", "duplicate_request 1\n", "do=duplicate"],
+    );
 }
 
 #[test]

@@ -8,11 +8,12 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use cxemu_harness::guest::{Cache, Entry, Monitor};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::support::{assert_ends, assert_gone, cxemu, descendants, guest, list, send, text};
+use crate::support::{
+    assert_ends, assert_gone, cxemu, descendants, guest, list, send, small_cache, text,
+};
 
 /// A first run, which fetches from `mirror` on loopback.
 fn first_run(cache: &Path, mirror: &TcpListener) -> Command {
@@ -97,17 +98,7 @@ fn an_unknown_package_is_named() {
 
 #[test]
 fn a_cache_that_is_restored_elsewhere_needs_no_mirror_and_no_tool() {
-    assert_ends(&cxemu(&["prepare"]).output().unwrap(), 0, &[]);
-    let cache = Cache::from_env(Monitor::default()).unwrap();
-    let restored = TempDir::new_in(cache.path()).unwrap();
-    fs::create_dir(restored.path().join("entries")).unwrap();
-    for Entry { name, path } in cache.entries().unwrap() {
-        if ["qemu", "tools", "image", "kernel-latest"].contains(&name.as_str()) {
-            let mut copy = Command::new("cp");
-            copy.arg("-al").arg(path).arg(restored.path().join("entries"));
-            assert!(copy.status().unwrap().success());
-        }
-    }
+    let restored = small_cache();
     // This boot also shows that a WARN, which leaves bit 9, gives 123 with a silent console.
     let mut offline = guest(&[], "dmesg --console-off; echo 512 > /proc/sys/kernel/tainted");
     offline.env("CXEMU_CACHE", restored.path());

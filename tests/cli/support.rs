@@ -6,8 +6,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+use cxemu_harness::guest::{Cache, Entry, Monitor};
+use tempfile::TempDir;
+
 use crate::common::command;
 pub use crate::common::{Background, CXEMU, send, text};
+
+pub const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
+
+pub const DEMO_RESULTS: [&str; 2] =
+    ["the bound set counted exactly 5000", "the port counted exactly 6000"];
 
 pub fn cxemu(arguments: &[&str]) -> Command {
     let mut command = command(arguments);
@@ -20,6 +28,34 @@ pub fn guest(options: &[&str], script: &str) -> Command {
     let mut command = cxemu(&["run", "--cards", "0", "--cpus", "1"]);
     command.args(options).args(["--", "bash", "-euc", script]);
     command
+}
+
+/// Runs a script in an empty folder, with cxemu on the PATH and the source as `$0`. Returns the
+/// folder and the output.
+pub fn script(script: &str) -> (TempDir, String) {
+    let (folder, mut bash) = (TempDir::new().unwrap(), Command::new("bash"));
+    let script = format!("PATH=${{1%/*}}:$PATH\n{script}");
+    bash.args(["-euxo", "pipefail", "-c", &script, SOURCE, CXEMU]).env_remove("CARGO_TARGET_DIR");
+    let output = bash.current_dir(&folder).stdin(Stdio::null()).output().unwrap();
+    print!("{}", text(&output.stdout));
+    assert_ends(&output, 0, &[]);
+    (folder, text(&output.stdout))
+}
+
+/// Another cache, with links to what a guest on the latest kernel needs.
+pub fn small_cache() -> TempDir {
+    assert_ends(&cxemu(&["prepare"]).output().unwrap(), 0, &[]);
+    let cache = Cache::from_env(Monitor::default()).unwrap();
+    let small = TempDir::new_in(cache.path()).unwrap();
+    fs::create_dir(small.path().join("entries")).unwrap();
+    for Entry { name, path } in cache.entries().unwrap() {
+        if ["qemu", "tools", "image", "kernel-latest"].contains(&name.as_str()) {
+            let mut copy = Command::new("cp");
+            copy.arg("-al").arg(path).arg(small.path().join("entries"));
+            assert!(copy.status().unwrap().success());
+        }
+    }
+    small
 }
 
 /// Checks the exit status, and that standard error names each cause.

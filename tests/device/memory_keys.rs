@@ -142,6 +142,8 @@ fn bounds_are_exact_and_do_not_wrap() -> Result<()> {
     for (offset, allowed) in [(0, true), (92, true), (93, false), (-1, false)] {
         let (a, b) = pair()?;
         let region = b.pd.register(&b.region.buffer().slice(100..200), Access::all())?;
+        // The card remembers the page of this one.
+        a.run(write_to(&a, region.remote(0)))?;
         let address = region.buffer().address().wrapping_add_signed(offset);
         a.qp.post(write_to(&a, Remote { key: region.value(), address }))?;
         assert_eq!(a.cq.wait()?.status().is_ok(), allowed, "at {offset}");

@@ -1,6 +1,6 @@
 //! Short messages that travel together stay separate messages.
 
-use cxemu_emu::FunctionId;
+use cxemu_emu::{FunctionId, Target};
 
 use crate::support::*;
 
@@ -28,6 +28,7 @@ fn each_keeps_its_own_address_and_immediate() -> Result<()> {
 #[test]
 fn a_refused_one_stops_those_behind_it_and_not_those_before() -> Result<()> {
     let (a, b) = pair()?;
+    a.run(Work::write(a.region.sge(0..0), b.region.remote(0)))?;
     let mut batch: Vec<_> = writes(&a, &b).collect();
     batch[5] = Work::write(a.region.sge(0..SIZE), b.region.remote(LEN)).id(5);
     a.qp.post_all(batch)?;
@@ -64,5 +65,39 @@ fn a_changed_doorbell_record_is_seen_once() -> Result<()> {
     assert_eq!(outcomes(&a)?.len(), 2 * COUNT);
     a.qp.destroy()?;
     assert!(!poll());
+    Ok(())
+}
+
+#[test]
+fn plain_writes_land_each_in_its_place_and_are_each_counted() -> Result<()> {
+    let (a, b) = pair()?;
+    // The first request of a connection is taken alone.
+    a.run(Work::write(a.region.sge(0..0), b.region.remote(0)))?;
+    // Some cross a page, and they go to places in the other order.
+    let (from, to) = (|n| 3500 + n * SIZE, |n| 7700 + (COUNT - n) * SIZE);
+    let write = |n| Work::write(a.region.sge(from(n)..from(n + 1)), b.region.remote(to(n)));
+    a.qp.post_all((0..COUNT).map(write))?;
+    assert!(outcomes(&a)?.iter().map(|(_, status)| status.is_ok()).eq([true; COUNT]));
+    for n in 0..COUNT {
+        assert_bytes(&bytes(&b, to(n)..to(n) + SIZE), &bytes(&a, from(n)..from(n + 1)), n);
+    }
+    let writes = counter(b.device.testbed(), Target::card(1), "rx_write_requests");
+    assert_eq!(writes, 1 + COUNT as u64);
+    Ok(())
+}
+
+#[test]
+fn a_fault_on_one_payload_strikes_that_one() -> Result<()> {
+    for (rule, failure) in [
+        ("dma card=0 access=read nth=6 do=fail", UNREADABLE_MEMORY),
+        ("dma card=1 access=write nth=6 do=fail", REMOTE_OPERATION),
+    ] {
+        let (a, b) = pair()?;
+        a.run(Work::write(a.region.sge(0..0), b.region.remote(0)))?;
+        inject(&a.device, rule);
+        a.qp.post_all(writes(&a, &b))?;
+        let first = outcomes(&a)?.into_iter().find(|(_, status)| status.is_err());
+        assert_eq!(first, Some((5, Err(failure))), "{rule}");
+    }
     Ok(())
 }

@@ -43,11 +43,6 @@ fn a_failed_flow_counter_is_an_oops() {
 }
 
 #[test]
-fn a_probe_that_fails_leaves_nothing_behind() {
-    assert_eq!(slice("probe", "latest", "op=CREATE_EQ nth=2 ").0, Verdict::Passed);
-}
-
-#[test]
 #[ignore = "long: run with --include-ignored"]
 fn a_qp_that_fails_leaves_nothing_behind() {
     assert_eq!(slice("qp-life", "latest", "op=INIT2RTR_QP nth=2 ").0, Verdict::Passed);

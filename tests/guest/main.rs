@@ -117,6 +117,7 @@ fn drivers_and_tools(kernel: &str) {
         "network",
         "programs",
         "memory",
+        "devx",
         "reload",
         "namespaces",
     ];
@@ -174,7 +175,7 @@ fn counters_and_back_ends(kernel: &str) {
             unlisted.push(name);
         }
         // No program in a guest can send these frames, so the port's own tests move their counters.
-        if matches!(entry.row.trigger, Trigger::By(how) if !how.contains("`Function::receive`"))
+        if matches!(entry.row.trigger, Trigger::By(how) if !how.contains("`Card::receive`"))
             && !moved.contains(name)
         {
             unmoved.push(name);

@@ -1,13 +1,15 @@
 //! What slows a card: many QPs, fault rules, a capture, a trace and `ctl`.
 
+use std::time::Instant;
+
 use criterion::{Criterion, SamplingMode, Throughput};
 use cxemu_emu::control::Request;
-use cxemu_emu::{Emulator, Rule, Scenario};
+use cxemu_emu::{Emulator, Scenario};
 use cxemu_harness::driver::*;
 use cxemu_ifc::{Opcode, ServiceType};
 
 use super::stream::{BATCH, measure, pair, stream};
-use crate::HEAP;
+use crate::{Figures, HEAP};
 
 const MANY: usize = 10_000;
 
@@ -58,8 +60,8 @@ pub fn bytes_per_idle_qp() -> Result<f64> {
     Ok((held_with(MANY)? - held_with(0)?) as f64 / (2 * MANY) as f64)
 }
 
-fn rules_that_miss() -> Vec<Rule> {
-    let five = |n| {
+fn rules_that_miss() -> impl Iterator<Item = String> {
+    (1..=20).flat_map(|n| {
         [
             format!("packet qp={} do=drop", 900_000 + n),
             format!("packet opcode=COMPARE_SWAP nth={n} do=drop"),
@@ -67,8 +69,36 @@ fn rules_that_miss() -> Vec<Rule> {
             format!("wqe qp={} do=fail", 900_000 + n),
             format!("cmd op=ALLOC_XRCD nth={} do=fail", 100 + n),
         ]
-    };
-    (1..=20).flat_map(five).map(|text| Rule::parse(&text).expect("a valid rule")).collect()
+    })
+}
+
+/// The same cards with 100 rules and with none, in turns so short that noise strikes both alike.
+pub fn rules() -> Result<Figures> {
+    const TURNS: usize = 201;
+    let (a, b) = pair(Scenario::default(), 1 << 20, Paging::Contiguous)?;
+    let (mut figures, emulator) = (Figures::new(), || a.device.testbed().emulator());
+    for (len, count, rounds) in [(64, BATCH, 200), (1 << 20, 1, 20)] {
+        let write = Work::write(a.region.sge(0..len), b.region.remote(0));
+        let rate = || -> Result<f64> {
+            let start = Instant::now();
+            (0..rounds).try_for_each(|_| stream(&a, write, count))?;
+            Ok((rounds * count * len) as f64 / start.elapsed().as_secs_f64())
+        };
+        let (mut without, mut with) = (Vec::new(), Vec::new());
+        for _ in 0..TURNS {
+            without.push(rate()?);
+            for rule in rules_that_miss() {
+                emulator().add_fault(&rule).map_err(anyhow::Error::from)?;
+            }
+            with.push(rate()?);
+            emulator().clear_faults();
+        }
+        for (name, mut rates) in [("no rules", without), ("100 rules", with)] {
+            rates.sort_by(f64::total_cmp);
+            figures.insert(format!("{name}/{len}"), rates[TURNS / 2]);
+        }
+    }
+    Ok(figures)
 }
 
 /// Files go nowhere, so that the disk is no part of the figure.
@@ -76,7 +106,6 @@ pub fn settings(criterion: &mut Criterion) -> Result<()> {
     let nowhere = || Some("/dev/null".into());
     for (name, scenario) in [
         ("plain", Scenario::default()),
-        ("100 rules", Scenario { faults: rules_that_miss(), ..Scenario::default() }),
         ("capture", Scenario { pcap: nowhere(), ..Scenario::default() }),
         ("trace", Scenario { trace: nowhere(), ..Scenario::default() }),
     ] {

@@ -4,6 +4,7 @@
 
 mod burdens;
 mod commands;
+mod ethernet;
 mod optional;
 mod stream;
 mod throughput;
@@ -35,6 +36,7 @@ pub fn measure(filter: &str) -> Result<Figures> {
         verbs::connected,
         verbs::dc,
         verbs::datagrams,
+        ethernet::frames,
         commands::rate,
         commands::counter_query,
         commands::registration,
@@ -45,6 +47,7 @@ pub fn measure(filter: &str) -> Result<Figures> {
         benchmarks(&mut criterion)?;
     }
     let mut figures = Figures::from([("idle qp".into(), burdens::bytes_per_idle_qp()?)]);
+    figures.extend(burdens::rules()?);
     for entry in walkdir::WalkDir::new(&folder) {
         let path = entry?.into_path();
         if path.ends_with("new") {

@@ -87,6 +87,8 @@ def main() -> None:
     for verb in "read", "send":
         stream(verb, 64 << 10)
         stream(verb, 1 << 20)
+    deep = "--tx-depth 2048 --rx-depth 8192 --recv_post_list 32"
+    perftest("deep", f"ib_send_bw --size 65536 --duration 4 {deep}", GIGABITS, 1e9 / 8)
     for name, options in ("singly", ""), ("lists", "--post_list 32"):
         perftest(name, f"ib_write_bw --size 64 --duration 4 {options}", MILLIONS, 1e6)
     perftest("latency", "ib_read_lat --size 64 --iters 2000", MEDIAN, 1e-6)

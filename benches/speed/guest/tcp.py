@@ -5,7 +5,7 @@ import statistics
 import subprocess
 from pathlib import Path
 
-ROUNDS, SECONDS = 3, 2
+ROUNDS, SECONDS = 5, 2
 FAR = "ip netns exec peer"
 
 

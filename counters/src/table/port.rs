@@ -16,8 +16,7 @@ use cxemu_ifc::PortCounterGroup as Group;
 
 const PING_SIZE: Trigger = By("`ping -s` with a size 46 bytes less");
 const ON_PRIORITY: Trigger = By("Send to the other card with this VLAN priority");
-const PAUSE: Trigger =
-    By("Overfill a link that has PFC, or give `Function::receive` a pause frame");
+const PAUSE: Trigger = By("Overfill a link that has PFC, or give `Card::receive` a pause frame");
 const NO_BUFFER: Trigger =
     Never("The card takes each frame as it arrives, so its buffer never fills");
 const NO_BIT_ERRORS: Trigger = Never("The link has no lanes or FEC: a frame is whole or damaged");
@@ -139,7 +138,7 @@ pub(super) const PHYSICAL: Section = Section {
         "rx_unsupported_op_phy" = ieee("a_unsupported_opcodes_received",
                 |c, _| c.events(RxUnsupportedOpPhy)),
             "A MAC control frame that is no pause frame",
-            By("Give one to `Function::receive`; the switch sends none"), [K];
+            By("Give one to `Card::receive`; the switch sends none"), [K];
         "tx_pause_ctrl_phy" = ieee("a_pause_mac_ctrl_frames_transmitted", ZERO),
             "A pause frame sent",
             NO_BUFFER, [K, E];

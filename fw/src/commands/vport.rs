@@ -81,20 +81,21 @@ pub(super) fn modify(
     require(others == Default::default(), CommandError::UNSUPPORTED)?;
     require(!selected.mtu() || given.mtu() <= MAX_MTU, CommandError::OUT_OF_RANGE)?;
 
+    let (kind, size) =
+        (usize::from(given.allowed_list_type()), usize::from(given.allowed_list_size()));
+    let log_most = [LOG_ADDRESS_LIST, LOG_ADDRESS_LIST, LOG_VLAN_LIST].get(kind);
+    let listed = selected.addresses_list().then(|| {
+        require(log_most.is_some_and(|log| size <= 1 << log), CommandError::OUT_OF_RANGE)?;
+        request.tail.get(..size * LIST_ENTRY).ok_or(CommandError::SHORT_INPUT)
+    });
+    let listed = listed.transpose()?;
+
     if selected.affiliation() {
         affiliate(function, &given)?;
     }
     let Vport { context, lists } = &mut function.session.vport;
-    if selected.addresses_list() {
-        let (kind, size) =
-            (usize::from(given.allowed_list_type()), usize::from(given.allowed_list_size()));
-        let log_most = [LOG_ADDRESS_LIST, LOG_ADDRESS_LIST, LOG_VLAN_LIST].get(kind).copied();
-        require(
-            log_most.is_some_and(|log_most| size <= 1 << log_most),
-            CommandError::OUT_OF_RANGE,
-        )?;
-        *lists.get_mut(kind).ok_or(CommandError::OUT_OF_RANGE)? =
-            request.tail.get(..size * LIST_ENTRY).ok_or(CommandError::SHORT_INPUT)?.to_vec();
+    if let (Some(listed), Some(list)) = (listed, lists.get_mut(kind)) {
+        *list = listed.to_vec();
     }
     if selected.mtu() {
         context.set_mtu(given.mtu());

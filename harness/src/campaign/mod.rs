@@ -85,7 +85,9 @@ impl Campaign {
         // Its guests are many and long-lived, so these are for single cases.
         let scenario = Some(Scenario { trace: None, pcap: None, ..scenario.clone() });
         let guest = Guest { scenario, timeout: None, ..guest.clone() };
-        let identity = options.iter().chain(only).chain([&self.text]).map(String::as_str);
+        let patches = guest.driver.patch_texts(&guest.kernel)?;
+        let identity =
+            options.iter().chain(only).chain([&self.text]).chain(&patches).map(String::as_str);
         let digest = digest(&identity.collect::<Vec<_>>());
         let mut header =
             Header::new(&self.name, digest, guest.kernel.to_string(), seed, *shard, &self.known);

@@ -98,11 +98,9 @@ impl Ring {
         let entries = options.entries.next_power_of_two();
         let stride = Cqe::SIZE << u8::from(options.wide);
         let buffer = hca.memory().buffer(entries.saturating_mul(stride), Paging::Scattered)?;
-        let ring = Self { buffer, entries: entries as u32, stride };
-        for index in 0..ring.entries {
-            ring.put(index, Cqe::default().with_opcode(CqeOpcode::INVALID));
-        }
-        Ok(ring)
+        let invalid = Cqe::default().with_opcode(CqeOpcode::INVALID);
+        buffer.write(0, &invalid.0.repeat(buffer.len() / Cqe::SIZE));
+        Ok(Self { buffer, entries: entries as u32, stride })
     }
 
     fn context(&self) -> Cqc {

@@ -77,9 +77,7 @@ impl Eq {
         types: &[EventType],
     ) -> Result<Self> {
         let ring = hca.memory().buffer(entries * Eqe::SIZE, Paging::Scattered)?;
-        for entry in 0..entries {
-            ring.store(entry * Eqe::SIZE, Eqe::default().with_owner_bit(true));
-        }
+        ring.write(0, &Eqe::default().with_owner_bit(true).0.repeat(entries));
         let mut mask = [0; 32];
         let low_word = types.iter().fold(0u64, |word, kind| word | 1 << kind.0);
         mask[..8].copy_from_slice(&low_word.to_be_bytes());

@@ -4,13 +4,13 @@
 //! user's has to survive QEMU's option syntax.
 
 use std::fs::{self, File};
-use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use command_fds::{CommandFdExt, FdMapping};
+use fs_err::os::unix::fs::symlink;
 use serde_json::json;
 
 use super::Guest;

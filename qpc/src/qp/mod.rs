@@ -5,6 +5,7 @@ mod context;
 mod datagram;
 mod dc;
 mod execution;
+mod fetch;
 mod paging;
 mod requester;
 mod responder;

@@ -2,17 +2,17 @@
 
 use std::collections::VecDeque;
 
-use cxemu_ifc::{AddressVector, Layout, QpState, ServiceType};
+use cxemu_ifc::{AddressVector, QpState};
 use cxemu_net::{Operation, Particulars, Position, Psn, Remote, RoceHeader, Time, Trailer};
 
+use super::Qp;
 use super::paging::{PageFault, Paging};
 use super::retry::Retry;
-use super::work::{Terms, Work, Wqe};
-use super::{Qp, packets_for};
+use super::work::{Work, Wqe};
 use crate::burst::{Gathered, Packets};
-use crate::failure::{Breakdown, Failure};
+use crate::failure::Failure;
 use crate::keys::{Access, KeyError};
-use crate::{Burst, DataPath, WqeSite};
+use crate::{Burst, DataPath};
 
 /// How many packets may be unacknowledged: 32 MiB at the largest MTU.
 const WINDOW: u32 = 8192;
@@ -131,49 +131,6 @@ impl Qp {
         self.start_ack_timer(path);
         // WQEs that need no packet may have reached the front.
         self.retire(path, self.requester.unacknowledged);
-    }
-
-    /// Appends up to `most` posted WQEs to those in hand, and says whether there were any.
-    #[inline(never)]
-    pub(super) fn fetch(&mut self, path: &mut DataPath, burst: &mut Burst, most: usize) -> bool {
-        let (qpn, log_mtu, in_hand) = (self.qpn, self.log_mtu(), self.requester.wqes.len());
-        let (terms, flushing) = (Terms::of(&self.context), self.flush.is_some());
-        let eager = !path.awaits_doorbells || flushing;
-        let Self { sq: Some(sq), requester, .. } = self else { return false };
-        // Each WQE of a DC initiator may come with a connection.
-        let is_dc = terms.service == ServiceType::DCI;
-        let most = most.min((sq.capacity() << u8::from(is_dc)).saturating_sub(in_hand));
-        for _ in 0..most {
-            if !(eager || sq.is_rung()) {
-                break;
-            }
-            let reader = match sq.fetch(path, qpn, &mut burst.wqe) {
-                Ok(Some(reader)) => reader,
-                Ok(None) => break,
-                Err(_) => {
-                    self.enter_error(path, Some(Breakdown::UNREACHABLE_MEMORY));
-                    return false;
-                }
-            };
-            let (opcode, rest) = (reader.control.opcode(), reader.rest().unwrap_or_default());
-            let wqe = requester.wqes.push_back_mut(Wqe::EMPTY);
-            (wqe.control, wqe.psn) = (reader.control, requester.unassigned);
-            wqe.parse(reader, terms);
-            let site = WqeSite { qpn, service: Some(terms.service), opcode: Some(opcode) };
-            if !flushing && let Some(fault) = path.sites.on_wqe(site) {
-                wqe.work = fault.failure().map_or(Work::Stuck, Work::Failed);
-            }
-            if !matches!(wqe.work, Work::Umr(_) | Work::Done | Work::Failed(_) | Work::Stuck) {
-                wqe.packets = packets_for(wqe.data.len(), log_mtu);
-            }
-            requester.unassigned = wqe.end();
-            if is_dc && wqe.packets > 0 {
-                requester.connect_first(path, AddressVector::from_prefix(rest));
-            }
-        }
-        let fetched = self.requester.wqes.len() - in_hand;
-        burst.charge(fetched, 0);
-        fetched > 0
     }
 
     /// Whether a WQE that has not begun must wait for earlier ones.

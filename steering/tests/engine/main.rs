@@ -1,5 +1,7 @@
 //! The flow tables, through their public interface.
 
+#![allow(clippy::restriction, clippy::pedantic)]
+
 mod card;
 mod changes;
 mod fields;

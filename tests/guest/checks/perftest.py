@@ -3,7 +3,7 @@
 import re
 import unittest
 
-from support import PLACES, converse, listens_on_rdma_cm, listens_on_tcp
+from support import FAR, NEAR, PLACES, converse, faults, listens_on_rdma_cm, listens_on_tcp
 
 TRANSPORTS = {
     "send": ["RC", "UC", "UD", "XRC", "DC"],
@@ -38,6 +38,11 @@ class Perftest(unittest.TestCase):
                         options = f"-c {transport} {cm}"
                         with self.subTest(place, tool=tool, options=options):
                             self.measure(tool, options, *cards)
+
+    def test_a_dc_target_faults_its_pages_in(self):
+        with faults("cmd card=1 op=PAGE_FAULT_RESUME do=delay ms=1") as fired:
+            self.measure("ib_write_bw", "-c DC --odp", FAR, NEAR)
+            self.assertGreater(fired()[0], 0)
 
     def test_send(self):
         self.each_way("send")

@@ -51,6 +51,11 @@ pub struct Driver {
 }
 
 impl Driver {
+    /// What the patches hold now.
+    pub(crate) fn patch_texts(&self, kernel: &Kernel) -> Result<Vec<String>> {
+        Ok(self.changes(kernel)?.texts())
+    }
+
     /// Reads the patches, which is quick and so comes before any preparation.
     pub(in crate::guest) fn changes(&self, kernel: &Kernel) -> Result<Changes<'_>> {
         ensure!(
@@ -68,6 +73,10 @@ pub(in crate::guest) struct Changes<'a> {
 }
 
 impl Changes<'_> {
+    fn texts(&self) -> Vec<String> {
+        self.patches.iter().map(|patch| patch.text.escape_ascii().to_string()).collect()
+    }
+
     /// A folder of rebuilt modules, to be laid over the guest's root, if any are needed.
     pub fn build(
         &self,
@@ -86,8 +95,7 @@ impl Changes<'_> {
         let options: Vec<_> = SUB_FUNCTION_OPTIONS.into_iter().filter(lacks).collect();
 
         let flavour = [FORMAT, &toolchain.name(), &options.join(" ")];
-        let patches = self.patches.iter().map(|patch| patch.text.escape_ascii().to_string());
-        let changes = format!("{:?} {:?}", patches.collect::<Vec<_>>(), self.driver.edits);
+        let changes = format!("{:?} {:?}", self.texts(), self.driver.edits);
         let build = |scratch: &Path, output: &Path| {
             let (source, mut targets) = self.source(&toolchain, scratch, &cache.monitor)?;
             if !options.is_empty() {
