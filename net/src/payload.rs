@@ -3,7 +3,7 @@
 use cxemu_pcie::{Caching, DmaAddress, DmaError, GuestMemory};
 
 /// Contiguous bytes of guest memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     pub address: DmaAddress,
     pub len: usize,

@@ -32,7 +32,7 @@ impl Access {
 }
 
 /// One use of keys: by whom, and for what.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Use {
     /// `None` for the kernel's UMR QP, which works in every domain.
     pub pd: Option<Pdn>,
@@ -45,6 +45,13 @@ impl Use {
     #[inline]
     pub(crate) fn may_use(self, key: &Mkc) -> bool {
         key.qpn() == ANY_QP || key.qpn() == self.qpn
+    }
+
+    /// What tells this use of `key` from any other.
+    #[inline(always)]
+    fn tag(self, key: MemoryKey) -> [u64; 2] {
+        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        [pair(self.qpn.0, key.0), pair(self.pd.map_or(u32::MAX, |pd| pd.0), self.access as u32)]
     }
 
     #[inline]
@@ -69,10 +76,9 @@ pub(crate) enum KeyError {
 pub struct TooManyTranslations;
 
 /// The rest of a page that a use of a key has been found to reach.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Reach {
-    user: Use,
-    key: MemoryKey,
+    tag: [u64; 2],
     address: u64,
     span: Span,
 }
@@ -83,7 +89,7 @@ pub struct Keys {
     table: Table<MkeyIndex, Mkey>,
     translation_bytes: usize,
     /// Of the last read and of the last write. Any change to a key forgets them.
-    last_reach: [Cell<Option<Reach>>; 2],
+    last_reach: [Cell<Reach>; 2],
 }
 
 impl Default for Keys {
@@ -182,7 +188,7 @@ impl Keys {
     }
 
     #[inline(always)]
-    fn last_reach(&self, user: Use) -> &Cell<Option<Reach>> {
+    fn last_reach(&self, user: Use) -> &Cell<Reach> {
         let [read, write] = &self.last_reach;
         if user.access.reads() { read } else { write }
     }
@@ -190,10 +196,10 @@ impl Keys {
     /// Where `len` bytes are, if they lie in the page that the same use reached last.
     #[inline(always)]
     fn recall(&self, user: Use, key: MemoryKey, address: u64, len: usize) -> Option<Span> {
-        let last = self.last_reach(user).get()?;
+        let last = self.last_reach(user).get();
         let offset = address.wrapping_sub(last.address);
         let room = (last.span.len as u64).checked_sub(offset)?;
-        (last.key == key && last.user == user && len as u64 <= room)
+        (last.tag == user.tag(key) && len as u64 <= room)
             .then(|| Span { address: last.span.address + offset, len })
     }
 
@@ -219,7 +225,7 @@ impl Keys {
             AccessMode::MTT => {
                 let pages = key.pages(user.access);
                 let span = pages.piece(offset, key.left_from(offset))?;
-                self.last_reach(user).set(Some(Reach { user, key: name, address, span }));
+                self.last_reach(user).set(Reach { tag: user.tag(name), address, span });
                 pages.walk(offset, len, visit)
             }
             _ => self.walk_parts(depth, user, key, offset, len, visit),

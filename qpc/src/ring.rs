@@ -49,8 +49,17 @@ impl Buffer {
         let pages =
             self.pages.get(first.saturating_as::<usize>()..count.saturating_as::<usize>())?;
         let (start, log_page) = (self.start - (first << self.log_page), self.log_page);
+        let (ring_mask, page_mask) = (end - self.start - 1, (1 << log_page) - 1);
         self.start = end;
-        Some(Ring { pages: pages.into(), start, log_page, log_entries, log_stride })
+        Some(Ring {
+            pages: pages.into(),
+            start,
+            ring_mask,
+            page_mask,
+            log_page,
+            log_entries,
+            log_stride,
+        })
     }
 }
 
@@ -60,6 +69,9 @@ pub struct Ring {
     pages: Box<[DmaAddress]>,
     /// Where the ring starts in its first page.
     start: u64,
+    /// One less than its size, and than that of a page.
+    ring_mask: u64,
+    page_mask: u64,
     log_page: u8,
     log_entries: u8,
     log_stride: u8,
@@ -87,16 +99,15 @@ impl Ring {
     /// The contiguous memory that starts `offset` bytes into entry `index`.
     #[inline(always)]
     pub(crate) fn span(&self, index: u32, offset: usize) -> Span {
-        let Self { pages, log_page, start, .. } = self;
-        let size = 1u64 << (self.log_entries + self.log_stride);
-        let in_ring = ((u64::from(index) << self.log_stride) + offset as u64) & (size - 1);
-        let in_page = (start + in_ring) & ((1 << log_page) - 1);
+        let Self { pages, log_page, start, ring_mask, page_mask, .. } = self;
+        let in_ring = ((u64::from(index) << self.log_stride) + offset as u64) & ring_mask;
+        let in_page = (start + in_ring) & page_mask;
         // `take_ring` checked that the pages cover the ring.
         let page = pages
             .get(((start + in_ring) >> log_page).saturating_as::<usize>())
             .copied()
             .unwrap_or_default();
-        let len = (size - in_ring).min((1 << log_page) - in_page);
+        let len = (ring_mask - in_ring).min(page_mask - in_page) + 1;
         Span { address: page + in_page, len: len.saturating_as::<usize>() }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use cxemu_ifc::{AddressVector, QpState};
-use cxemu_net::{Operation, Particulars, Position, Psn, Remote, RoceHeader, Time, Trailer};
+use cxemu_net::{Operation, Particulars, Position, Psn, Remote, RoceHeader, Time};
 
 use super::Qp;
 use super::paging::{PageFault, Paging};
@@ -217,15 +217,18 @@ impl Qp {
         let mut later = wqes.range(cursor - 1..);
         let Some(first) = later.next().filter(|wqe| wqe.is_short_message()) else { return };
         let (user, len) = (self.using(Access::LocalRead), first.data.len());
-        let mut count = 0;
+        let (mut count, ack_request) = (0, self.is_reliable());
         for wqe in later.take(WINDOW.saturating_sub(next.since(unacknowledged)) as usize) {
             if burst.room() == 0 || !wqe.is_like(first) {
                 break;
             }
-            let Some(own) = self.particulars(wqe, 0) else { break };
+            let Some(operation) = wqe.message_part(Position::Only) else { break };
             // One that cannot be read meets its fate when it is tried alone.
             let Ok(payload) = burst.gather(path, user, &wqe.data, 0..len) else { break };
-            burst.join(own, payload);
+            burst.join(
+                Particulars { operation, ack_request, solicited: wqe.control.solicited() },
+                payload,
+            );
             count += 1;
         }
         self.requester.cursor += count as usize;
@@ -308,13 +311,8 @@ impl Qp {
     #[inline(always)]
     fn particulars(&self, wqe: &Wqe, index: u32) -> Option<Particulars> {
         let ends = index + 1 == wqe.packets || wqe.work.awaits_data();
-        let position = Position::new(index == 0, ends);
-        let at_end = |trailer| if ends { trailer } else { Trailer::None };
         let operation = match wqe.work {
-            Work::Send(trailer) => Operation::Send { position, trailer: at_end(trailer) },
-            Work::Write(remote, trailer) => {
-                Operation::Write { position, remote, trailer: at_end(trailer) }
-            }
+            Work::Send(_) | Work::Write(..) => wqe.message_part(Position::new(index == 0, ends))?,
             Work::Atomic(remote, atomic) => Operation::Atomic { remote, atomic },
             Work::Connect(target, serial) => Operation::Connect { key: target.dc_key(), serial },
             Work::Read(Remote { address, key, len }) => {

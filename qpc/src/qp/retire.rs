@@ -7,12 +7,31 @@ use cxemu_net::{Acknowledgement, Operation, Payload, Position, Psn, Train};
 
 use super::Qp;
 use super::paging::PageFault;
+use super::requester::Requester;
 use super::work::{Work, Wqe};
 use crate::failure::Failure;
 use crate::flush::Flush;
 use crate::keys::{Access, KeyError};
 use crate::send_queue::send_completion;
 use crate::{Burst, DataPath};
+
+impl Requester {
+    /// Lets go of the oldest SENDs and WRITEs that end by `through` and need no completion.
+    /// Returns where the last one ends.
+    #[inline]
+    fn drop_unsignalled(&mut self, through: Psn) -> Option<Psn> {
+        let is_done = |wqe: &&Wqe| {
+            matches!(wqe.work, Work::Send(_) | Work::Write(..))
+                && !wqe.control.signalled()
+                && !through.is_before(wqe.end())
+        };
+        let count = self.wqes.iter().take_while(is_done).count();
+        let end = self.wqes.get(count.checked_sub(1)?)?.end();
+        self.wqes.drain(..count);
+        (self.cursor, self.runnable) = (self.cursor.saturating_sub(count), true);
+        Some(end)
+    }
+}
 
 impl Qp {
     #[inline]
@@ -110,9 +129,9 @@ impl Qp {
     #[inline]
     pub(super) fn retire(&mut self, path: &mut DataPath, through: Psn) {
         let mut reached = self.requester.unacknowledged;
-        while self.state() == QpState::RTS
-            && let Some(wqe) = self.requester.wqes.front()
-        {
+        while self.state() == QpState::RTS {
+            reached = self.requester.drop_unsignalled(through).unwrap_or(reached);
+            let Some(wqe) = self.requester.wqes.front() else { break };
             match wqe.work {
                 Work::Failed(failure)
                     if self.is_reliable() || through == self.requester.highest =>

@@ -5,7 +5,7 @@ use cxemu_ifc::{
     AddressVector, AtomicSegment, ControlSegment, MemoryKey, Qpc, RemoteSegment, ServiceType, Srqn,
     WqeOpcode, XrcSegment,
 };
-use cxemu_net::{Atomic, Psn, Remote, Trailer};
+use cxemu_net::{Atomic, Operation, Position, Psn, Remote, Trailer};
 
 use crate::failure::Failure;
 use crate::limits;
@@ -153,6 +153,19 @@ impl Wqe {
             remote.len = len.saturating_as::<u32>();
         }
         Ok(())
+    }
+
+    /// What its packet at `position` says, if it is a SEND or WRITE.
+    #[inline(always)]
+    pub fn message_part(&self, position: Position) -> Option<Operation> {
+        let at_end = |trailer| if position.ends() { trailer } else { Trailer::None };
+        match self.work {
+            Work::Send(trailer) => Some(Operation::Send { position, trailer: at_end(trailer) }),
+            Work::Write(remote, trailer) => {
+                Some(Operation::Write { position, remote, trailer: at_end(trailer) })
+            }
+            _ => None,
+        }
     }
 
     /// Whether it is a SEND or WRITE of one packet.
