@@ -3,7 +3,7 @@
 import re
 import unittest
 
-from support import FAR, NEAR, PLACES, converse, faults, listens_on_rdma_cm, listens_on_tcp
+from support import FAR, NEAR, PLACES, converse, faults, listens_on_rdma_cm, listens_on_tcp, run
 
 TRANSPORTS = {
     "send": ["RC", "UC", "UD", "XRC", "DC"],
@@ -40,8 +40,10 @@ class Perftest(unittest.TestCase):
                             self.measure(tool, options, *cards)
 
     def test_a_dc_target_faults_its_pages_in(self):
+        # perftest touches any memory but a file's, and the driver maps what has been touched.
+        run("truncate --size 1M /dev/shm/untouched")
         with faults("cmd card=1 op=PAGE_FAULT_RESUME do=delay ms=1") as fired:
-            self.measure("ib_write_bw", "-c DC --odp", FAR, NEAR)
+            self.measure("ib_write_bw", "-c DC --odp --mmap=/dev/shm/untouched", FAR, NEAR)
             self.assertGreater(fired()[0], 0)
 
     def test_send(self):
