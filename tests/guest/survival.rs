@@ -3,11 +3,13 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
-use std::thread;
+use std::path::Path;
+use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
 use cxemu_harness::guest::{Cache, Guest, Monitor};
 use rustix::process::Signal;
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::common::{Background, command, send, text};
@@ -48,20 +50,50 @@ const NEXT: &str = "
     [[ $(counter rx_write_requests) == 0 ]]
 ";
 
+const PLUGGED: &str = "
+    touch ready
+    until lspci -d 15b3: | grep .; do sleep 0.1; done
+    cxemu-setup
+    exchange 10
+    card=$(realpath /sys/class/infiniband/mlx5_0/device)
+    echo ${card##*/} > $card/driver/unbind
+    echo flr > $card/reset_method
+    echo 1 > $card/reset
+    cxemu-setup
+    exchange 10
+    touch used
+    while lspci -d 15b3: | grep .; do sleep 0.1; done
+";
+
 fn run(guest: &Guest, script: &str) -> anyhow::Result<u8> {
     let cache = Cache::from_env(Monitor::default())?;
-    let output = guest.output(&cache, &["bash", "-euxc", &[COMMON, script].concat()])?;
+    let output = guest.output(&cache, &["bash", "-euxc", &[COMMON, script].concat()]);
+    let output = output.inspect_err(|error| println!("{error:#}"))?;
     print!("{}", text(&output.stderr));
     println!("{}", output.outcome.explanation().unwrap_or_default());
     Ok(output.outcome.status())
+}
+
+/// `cxemu serve` at `card` in `folder`, and a guest there that has no card yet.
+fn serve(folder: &Path) -> (Background, Guest) {
+    let mut server = Background::start(command(&["serve", "--socket"]).arg(folder.join("card")));
+    server.lines().next().unwrap();
+    let timeout = Some(Duration::from_secs(600));
+    (server, Guest { scenario: None, folder: folder.into(), timeout, ..Guest::default() })
+}
+
+fn wait_for_file<T>(path: &Path, guest: &ScopedJoinHandle<T>) {
+    while !path.exists() {
+        assert!(!guest.is_finished());
+        thread::sleep(Duration::from_millis(20));
+    }
 }
 
 #[test]
 fn rubbish_removal_and_a_killed_qemu_leave_a_clean_card() {
     let folder = TempDir::new().unwrap();
     let path = |name: &str| folder.path().join(name);
-    let mut server = Background::start(command(&["serve", "--socket"]).arg(path("card")));
-    server.lines().next().unwrap();
+    let (mut server, empty) = serve(folder.path());
 
     // The server ends each connection, whichever message the rubbish claims to be.
     for command in 0..16 {
@@ -71,21 +103,12 @@ fn rubbish_removal_and_a_killed_qemu_leave_a_clean_card() {
         let _ = client.read_to_end(&mut Vec::new());
     }
 
-    let plain = Guest {
-        scenario: None,
-        attached: vec![path("card")],
-        folder: folder.path().into(),
-        timeout: Some(Duration::from_secs(600)),
-        ..Guest::default()
-    };
+    let plain = Guest { attached: vec![path("card")], ..empty };
     let qemu_arguments = vec!["-pidfile".into(), path("pid").display().to_string()];
     let unlucky = Guest { qemu_arguments, ..plain.clone() };
     thread::scope(|scope| {
         let guest = scope.spawn(|| run(&unlucky, UNLUCKY));
-        while !path("busy").exists() {
-            assert!(!guest.is_finished());
-            thread::sleep(Duration::from_millis(20));
-        }
+        wait_for_file(&path("busy"), &guest);
         let qemu = fs::read_to_string(path("pid")).unwrap().trim().parse().unwrap();
         send(qemu, Signal::KILL);
         assert!(guest.join().unwrap().unwrap_err().to_string().contains("SIGKILL"));
@@ -93,5 +116,40 @@ fn rubbish_removal_and_a_killed_qemu_leave_a_clean_card() {
 
     let large = Guest { iommu: true, cpus: 4, memory: 8 << 30, ..plain };
     assert_eq!(run(&large, NEXT).unwrap(), 0);
+    assert_eq!(server.0.try_wait().unwrap(), None);
+}
+
+#[test]
+#[ignore = "long: run with --include-ignored"]
+fn hot_unplug_leaves_a_clean_card_for_the_next_hot_plug() {
+    let folder = TempDir::new().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let (mut server, empty) = serve(folder.path());
+    let slot = "pcie-root-port,id=bay,chassis=9,pref64-reserve=64M";
+    let qmp = format!("unix:{},server=on,wait=off", path("qmp").display());
+    let qemu_arguments = ["-device", slot, "-qmp", &qmp].map(String::from).into();
+    let guest = Guest { qemu_arguments, cpus: 1, ..empty };
+    let card = json!({"driver": "vfio-user-pci", "id": "card", "bus": "bay",
+        "socket": {"type": "unix", "path": path("card")}});
+    for _ in 0..2 {
+        thread::scope(|scope| {
+            let guest = scope.spawn(|| run(&guest, PLUGGED));
+            wait_for_file(&path("ready"), &guest);
+            let mut monitor = UnixStream::connect(path("qmp")).unwrap();
+            let mut order = |name, arguments| {
+                writeln!(monitor, "{}", json!({"execute": name, "arguments": arguments})).unwrap();
+            };
+            order("qmp_capabilities", json!({}));
+            order("device_add", card.clone());
+            wait_for_file(&path("used"), &guest);
+            order("device_del", json!({"id": "card"}));
+            // QEMU 11.1 aborts once the guest has let go of the card.
+            match guest.join().unwrap() {
+                Ok(status) => assert_eq!(status, 0),
+                Err(error) => assert!(error.to_string().contains("SIGABRT"), "{error}"),
+            }
+        });
+        ["ready", "used"].into_iter().for_each(|name| fs::remove_file(path(name)).unwrap());
+    }
     assert_eq!(server.0.try_wait().unwrap(), None);
 }
