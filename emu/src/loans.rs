@@ -10,12 +10,15 @@ use crate::FunctionId;
 
 /// How often the sockets are read. Each look takes the lock that their sender needs.
 const INTERVAL: Duration = Duration::from_micros(12);
-/// A loan ends after this long with no write, since its last one may be waiting for a reply.
+/// A loan ends after this long with no write, and after this long in all: the write that began it
+/// may be waiting for a reply.
 const SILENCE: Duration = Duration::from_millis(1);
+const LONGEST: Duration = Duration::from_millis(20);
 
 struct Held {
     function: FunctionId,
     loan: Loan,
+    since: Instant,
     last_write: Instant,
     /// Its socket's thread goes on when this is dropped.
     _lender: Sender<Infallible>,
@@ -29,7 +32,8 @@ pub(crate) struct Loans {
 
 impl Loans {
     pub fn hold(&mut self, function: FunctionId, loan: Loan, lender: Sender<Infallible>) {
-        self.held.push(Held { function, loan, last_write: Instant::now(), _lender: lender });
+        let since = Instant::now();
+        self.held.push(Held { function, loan, since, last_write: since, _lender: lender });
     }
 
     pub fn end_all(&mut self) {
@@ -42,12 +46,12 @@ impl Loans {
             return false;
         }
         let (now, mut any) = (*self.last_look.insert(Instant::now()), false);
-        self.held.retain_mut(|Held { function, loan, last_write, .. }| {
+        self.held.retain_mut(|Held { function, loan, since, last_write, .. }| {
             let found = loan.take_writes(|space, offset, data| {
                 (any, *last_write) = (true, now);
                 visit(*function, space, offset, data);
             });
-            found != Found::Other && now - *last_write < SILENCE
+            found != Found::Other && now - *last_write < SILENCE && now - *since < LONGEST
         });
         any
     }

@@ -76,6 +76,12 @@ impl Sites {
         self.forget_abort();
     }
 
+    /// Whether a rule may strike the queue in hand, which then takes its WQEs one by one.
+    #[inline]
+    pub(crate) fn is_watching(&self) -> bool {
+        self.watching
+    }
+
     #[inline]
     pub(crate) fn forget_abort(&self) {
         self.aborted.set(false);

@@ -101,3 +101,20 @@ fn a_fault_on_one_payload_strikes_that_one() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_rule_does_not_meet_wqes_before_their_turn() -> Result<()> {
+    let (a, b) = pair()?;
+    inject(&a.device, "dma card=0 access=wqe nth=10 do=fail");
+    a.qp.post_all(writes(&a, &b))?;
+    settle(&a.device)?;
+    assert_eq!(counter(b.device.testbed(), Target::card(1), "rx_write_requests"), 9);
+
+    // Those behind a failed one are flushed, and use up no firing.
+    let (a, b) = pair()?;
+    inject(&a.device, "wqe card=0 do=fail count=2");
+    a.qp.post_all(writes(&a, &b))?;
+    assert_eq!(outcomes(&a)?.len(), COUNT);
+    assert_eq!(a.device.testbed().emulator().faults()[0].fired, 1);
+    Ok(())
+}

@@ -114,13 +114,14 @@ impl Qp {
         }
         self.check_ack_timer(path);
         let before = self.requester.next;
+        let ahead = if path.sites.is_watching() { 1 } else { FETCHED_TOGETHER };
         while self.state() == QpState::RTS
             && self.requester.can_send()
             && burst.room() > 0
             && self.congestion.next_send().max(self.requester.retry.not_before) <= path.now
         {
-            let fetched = self.requester.cursor < self.requester.wqes.len()
-                || self.fetch(path, burst, FETCHED_TOGETHER);
+            let fetched =
+                self.requester.cursor < self.requester.wqes.len() || self.fetch(path, burst, ahead);
             match if fetched { self.send_next(path, burst) } else { Progress::Stalled } {
                 Progress::Made => {}
                 Progress::Stalled => self.requester.runnable = false,

@@ -79,6 +79,7 @@ impl Qp {
     pub(super) fn land_writes(&mut self, path: &mut DataPath, train: &Train<'_>) -> u32 {
         let (header, responder) = (&train.header, &self.responder);
         let in_turn = !train.particulars.is_empty()
+            && !path.sites.is_watching()
             && responder.established
             && (header.psn, Message::None) == (responder.expected, responder.message)
             && self.is_receiving()
