@@ -67,6 +67,7 @@ impl Segments {
 
     /// Visits the guest memory behind `len` bytes at `offset` in the list.
     #[inline(always)]
+    #[expect(clippy::redundant_closure, reason = "only a closure can be told to be inlined")]
     pub fn walk(
         &self,
         path: &DataPath,
