@@ -13,10 +13,11 @@ pub mod table;
 mod traffic;
 mod values;
 
+pub use cxemu_ifc::SHARED_UID;
 pub use flows::{FlowCounterError, FlowCounters};
 pub use names::NameError;
 pub use replies::Reply;
-pub use sets::{QCounter, QCounterSets, SHARED_UID, SetError, SetInfo, SetRef, SetRole};
+pub use sets::{QCounter, QCounterSets, SetError, SetInfo, SetRef, SetRole};
 pub use traffic::{Cast, FCS_LEN, Frames, PRIORITIES, Tally};
 
 use std::time::Duration;

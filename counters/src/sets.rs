@@ -6,11 +6,8 @@
 )]
 
 use az::WrappingAs;
-use cxemu_ifc::CounterSetId;
+use cxemu_ifc::{CounterSetId, SHARED_UID};
 use strum::EnumCount;
-
-/// The `uid` of a set that QPs of every user context may name.
-pub const SHARED_UID: u16 = 0xffff;
 
 /// One counter of a set, named as the driver names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount)]

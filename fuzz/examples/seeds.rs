@@ -95,6 +95,7 @@ fn main() -> Result<()> {
     let requests = [
         Request::CountersSet { at, name: "rx_write_requests".into(), value: 1 },
         Request::Objects { at: Target { port: Some(1), vf: Some(0), ..at } },
+        Request::Objects { at },
         Request::Counters { at },
         Request::FaultAdd { rule },
         Request::Health { at, syndrome: 1, ext: 2, fatal: true },

@@ -27,6 +27,7 @@ fn request(world: &World, place: usize, step: Step) -> Result<Vec<u8>> {
         7 => Work::fetch_add(word, remote, 1),
         8 => Work::compare_swap(word, remote, 0, 1),
         9 => Work::nop(),
+        12 => Work::write(local, pd.create_indirect_key(&list, Access::all())?.remote(0)),
         _ => Work::umr(&umr),
     };
     let destination = qps[place].destination(&Connection::default())?;

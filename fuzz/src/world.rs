@@ -29,7 +29,7 @@ pub struct World {
 
 impl World {
     pub fn new() -> Result<Self> {
-        Self::of(Scenario::default())
+        Self::of(Scenario { vfs: Some(0), ..Scenario::default() })
     }
 
     pub fn of(scenario: Scenario) -> Result<Self> {
@@ -58,6 +58,8 @@ impl World {
         let shared = pd.create_srq(SrqOptions::default())?;
         (0..RECEIVES).try_for_each(|id| shared.post(id, &room))?;
         let dct = pd.create_dct(&shared, &cq, 1, &how)?.destination(1)?;
+        cq.moderate(2, 10)?;
+        cq.arm();
         Ok(Self { device, pd, region, qps, srq, dct, ethernet })
     }
 

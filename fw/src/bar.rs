@@ -1,6 +1,7 @@
 //! BAR0: the init segment, and the doorbells of the UAR pages.
 
 use az::WrappingAs;
+use cxemu_ifc::init::{COMMAND_DOORBELL, QUEUE_ADDRESS_HIGH, QUEUE_ADDRESS_LOW};
 use cxemu_ifc::{ControlSegment, CqDoorbell, InitSegment, Layout, UAR_SIZE, UarPage, uar};
 use cxemu_net::Time;
 use cxemu_qpc::OWN_BAR;
@@ -10,9 +11,6 @@ use crate::identity::{FIRMWARE_VERSION, HARDWARE_ID};
 use crate::{Function, StartupStage, device_memory};
 
 const COMMAND_INTERFACE: u16 = 5;
-const QUEUE_ADDRESS_HIGH: u64 = 0x10;
-const QUEUE_ADDRESS_LOW: u64 = 0x14;
-const COMMAND_DOORBELL: u64 = 0x18;
 /// Values of `interface_state`.
 const FULL_DRIVER: u8 = 0;
 const DISABLED: u8 = 1;

@@ -93,7 +93,9 @@ impl Contexts {
         input: &[u8],
         output: &[u8],
     ) {
-        if let Some(made) = subjects(output_layout, output).next() {
+        if let Some(made) =
+            subjects(output_layout, output).next().filter(|_| opcode.creates().is_some())
+        {
             if self.acting != 0 || !self.borrowed.is_empty() {
                 self.borrowed.iter().for_each(|umem| self.umems.hold(*umem));
                 self.holdings.insert(
@@ -102,7 +104,7 @@ impl Contexts {
                 );
             }
         } else if !self.holdings.is_empty()
-            && opcode.frees()
+            && opcode.frees().is_some()
             && let Some(key) = subjects(input_layout, input).next()
             && let Some(freed) = self.holdings.remove(&key)
         {

@@ -60,13 +60,23 @@ def quieten():
         run(card.inside(f"ip neighbour replace {neighbour} nud permanent"))
 
 
+@contextlib.contextmanager
+def entered(namespace):
+    """Sockets made in this block belong to this network namespace, if there is one."""
+    own = "/proc/thread-self/ns/net"
+    with open(own) as before, open(f"/run/netns/{namespace}" if namespace else own) as target:
+        os.setns(target)
+        try:
+            yield
+        finally:
+            os.setns(before)
+
+
 def send_frames(frames, namespace="peer", netdev=FAR.netdev):
     """Sends whole frames, by default from the far card."""
-    with open("/proc/self/ns/net") as own, open(f"/run/netns/{namespace}") as peer:
-        os.setns(peer)
+    with entered(namespace):
         sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
         sender.bind((netdev, 0))
-        os.setns(own)
     with sender:
         for frame in frames:
             sender.send(frame)

@@ -6,6 +6,13 @@ use crate::{DeliveryStatus, Opcode, Status};
 /// The bytes of BAR0 that one UAR takes.
 pub const UAR_SIZE: u64 = 4096;
 
+/// Offsets of the words of the [`InitSegment`] that the driver writes.
+pub mod init {
+    pub const QUEUE_ADDRESS_HIGH: u64 = 0x10;
+    pub const QUEUE_ADDRESS_LOW: u64 = 0x14;
+    pub const COMMAND_DOORBELL: u64 = 0x18;
+}
+
 /// Offsets of the doorbells in a UAR page.
 pub mod uar {
     /// Arms a CQ; takes a [`CqDoorbell`](super::CqDoorbell).

@@ -117,3 +117,6 @@ impl MemoryKey {
         self.0.to_le_bytes()[0]
     }
 }
+
+/// The `uid` of a set that QPs of every user context may name.
+pub const SHARED_UID: u16 = 0xffff;

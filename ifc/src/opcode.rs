@@ -198,17 +198,28 @@ codes! {
 }
 
 impl Opcode {
-    /// Whether the command frees the object that it names.
-    pub fn frees(self) -> bool {
-        self.name().is_some_and(|name| name.starts_with("DESTROY_") || name.starts_with("DEALLOC_"))
+    /// The commands that the driver's logs name otherwise. An identifier cannot start with a digit.
+    pub const DRIVER_NAMES: &[(&str, Self)] =
+        &[("2ERR_QP", Self::TO_ERR_QP), ("2RST_QP", Self::TO_RST_QP)];
+
+    /// The kind of object that the command makes, such as `QP`.
+    pub fn creates(self) -> Option<&'static str> {
+        self.noun_after(["CREATE_", "ALLOC_"])
+    }
+
+    /// The kind of object that the command frees.
+    pub fn frees(self) -> Option<&'static str> {
+        self.noun_after(["DESTROY_", "DEALLOC_"])
+    }
+
+    fn noun_after(self, verbs: [&str; 2]) -> Option<&'static str> {
+        let name = self.name()?;
+        verbs.into_iter().find_map(|verb| name.strip_prefix(verb))
     }
 
     /// The name that the driver's log gives this command.
     pub fn driver_name(self) -> String {
-        match self {
-            Self::TO_ERR_QP => "2ERR_QP".into(),
-            Self::TO_RST_QP => "2RST_QP".into(),
-            _ => self.to_string(),
-        }
+        let other = Self::DRIVER_NAMES.iter().find(|(_, opcode)| *opcode == self);
+        other.map_or_else(|| self.to_string(), |(name, _)| name.to_string())
     }
 }

@@ -16,7 +16,7 @@ pub(crate) const IPV4_LEN: usize = 20;
 /// The bytes of an IPv6 header without extensions.
 pub(crate) const IPV6_LEN: usize = 40;
 pub(crate) const TCP_FLAGS_AT: usize = 13;
-const TAG_LEN: usize = 4;
+pub(crate) const TAG_LEN: usize = 4;
 
 pub(crate) mod ether_type {
     pub const IPV4: u16 = 0x0800;

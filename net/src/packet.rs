@@ -1,5 +1,6 @@
 //! What travels between ports.
 
+use crate::headers::vlan_tci;
 use crate::{Operation, Payload, RoceHeader};
 
 /// An Ethernet address.
@@ -174,10 +175,7 @@ impl Packet<'_> {
     pub fn priority(&self) -> u8 {
         match self {
             Self::Roce(train) => train.header.route.priority,
-            Self::Frame(bytes) => match bytes.get(12..15) {
-                Some([0x81, 0x00, tag]) => tag >> 5,
-                _ => 0,
-            },
+            Self::Frame(bytes) => vlan_tci(bytes).map_or(0, |tci| tci.to_be_bytes()[0] >> 5),
         }
     }
 }

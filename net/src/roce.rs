@@ -3,8 +3,11 @@
 use std::net::Ipv6Addr;
 
 use cxemu_ifc::{MemoryKey, Qpn, Srqn};
+use etherparse::UdpHeader;
 
 use crate::Mac;
+use crate::headers::{ETHERNET_LEN, IPV4_LEN, IPV6_LEN, TAG_LEN};
+use crate::wire::{BTH_LEN, ICRC_LEN};
 
 /// The UDP port of RoCE v2.
 pub const ROCE_PORT: u16 = 4791;
@@ -321,7 +324,6 @@ impl RoceHeader {
     /// The bytes of the UDP payload of a packet with `payload` bytes: BTH to ICRC.
     #[inline]
     pub fn transport_len(&self, payload: usize) -> usize {
-        const BTH_AND_ICRC: usize = 12 + 4;
         let word_if = |present: bool| 4 * usize::from(present);
         let extended = match self.operation {
             Operation::Send { trailer, .. } => word_if(trailer != Trailer::None),
@@ -335,7 +337,8 @@ impl RoceHeader {
             Operation::Acknowledge { .. } => 4,
             Operation::AtomicAcknowledge { .. } | Operation::Connect { .. } => 12,
         };
-        BTH_AND_ICRC
+        BTH_LEN
+            + ICRC_LEN
             + word_if(self.named_queue().is_some())
             + extended
             + payload.next_multiple_of(4)
@@ -344,8 +347,8 @@ impl RoceHeader {
     /// The bytes of the whole frame, without its FCS.
     #[inline]
     pub fn frame_len(&self, payload: usize) -> usize {
-        let ethernet = if self.route.vlan_tci.is_some() { 18 } else { 14 };
-        let ip = if self.route.is_ipv4() { 20 } else { 40 };
-        ethernet + ip + 8 + self.transport_len(payload)
+        let ethernet = ETHERNET_LEN + self.route.vlan_tci.map_or(0, |_| TAG_LEN);
+        let ip = if self.route.is_ipv4() { IPV4_LEN } else { IPV6_LEN };
+        ethernet + ip + UdpHeader::LEN + self.transport_len(payload)
     }
 }

@@ -14,10 +14,6 @@ use crate::findings::roles;
 
 const KEYS: &[&str] = &["op", "reg", "status", "delivery", "field", "value"];
 
-/// The driver's logs name these so; an identifier cannot start with a digit.
-const DRIVER_NAMES: &[(&str, Opcode)] =
-    &[("2ERR_QP", Opcode::TO_ERR_QP), ("2RST_QP", Opcode::TO_RST_QP)];
-
 #[derive(Clone, Debug)]
 pub(super) struct CommandRule {
     kind: Option<CommandKind>,
@@ -122,7 +118,7 @@ impl CommandRule {
 }
 
 fn parse_kind(words: &mut Words) -> Result<Option<CommandKind>, RuleError> {
-    let names = [Opcode::NAMED, DRIVER_NAMES].concat();
+    let names = [Opcode::NAMED, Opcode::DRIVER_NAMES].concat();
     let opcode = words.take("op").map(|word| word.code("command", &names, 0xffff, Opcode));
     let opcode = opcode.transpose()?;
     let Some(word) = words.take("reg") else {

@@ -55,19 +55,17 @@ fn followed_ids(fields: &Fields) -> Vec<(IdSpace, PlacedField)> {
 
 /// Where the output of `CREATE_NOUN` or `ALLOC_NOUN` has the new object.
 fn creation(noun: &str) -> Option<(IdSpace, PlacedField)> {
-    let creates =
-        |name: &str| matches!(name.split_once('_'), Some(("CREATE" | "ALLOC", n)) if n == noun);
-    let &(_, opcode) = Opcode::NAMED.iter().find(|(name, _)| creates(name))?;
+    let &(_, opcode) = Opcode::NAMED.iter().find(|(_, opcode)| opcode.creates() == Some(noun))?;
     followed_ids(&CommandKind { opcode, register: None }.output()).first().copied()
 }
 
 impl Role {
     fn derive(name: &str, opcode: Opcode) -> Self {
         let ids = followed_ids(&CommandKind { opcode, register: None }.input());
-        let (verb, noun) = name.split_once('_').unwrap_or_default();
-        let effect = match (verb, creation(noun)) {
-            ("CREATE" | "ALLOC", Some((space, field))) => Effect::Creates(space, field),
-            ("DESTROY" | "DEALLOC", Some((space, _))) => {
+        let noun = name.split_once('_').unwrap_or_default().1;
+        let effect = match creation(noun) {
+            Some((space, field)) if opcode.creates().is_some() => Effect::Creates(space, field),
+            Some((space, _)) if opcode.frees().is_some() => {
                 let named = ids.iter().find(|(other, _)| *other == space);
                 named.map_or(Effect::None, |&(space, field)| Effect::Frees(space, field))
             }

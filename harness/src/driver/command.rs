@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cxemu_ifc::{CommandHeader, CommandSlot, DeliveryStatus, Layout, Mailbox, Opcode};
+use cxemu_ifc::{CommandHeader, CommandSlot, DeliveryStatus, Layout, Mailbox, Opcode, init};
 use cxemu_ifc::{ReplyHeader, Status};
 
 use super::error::require;
@@ -10,9 +10,6 @@ use super::memory::PAGE;
 use super::{Buffer, Error, Paging, Pci, Result};
 
 const INTERFACE_REVISION: u64 = 0x04;
-const QUEUE_HIGH: u64 = 0x10;
-const QUEUE_LOW: u64 = 0x14;
-const DOORBELL: u64 = 0x18;
 pub(super) const INITIALIZING: u64 = 0x1fc;
 const PCI_TRANSPORT: u8 = 7;
 /// The bytes of a command and of its reply that lie in the slot itself.
@@ -132,14 +129,14 @@ impl CommandQueue {
     pub fn new(pci: &Pci) -> Result<Self> {
         wait_for_firmware(pci, Duration::from_secs(120))?;
         require(pci.read32(INTERFACE_REVISION) >> 16 == 5, "the command interface is not 5")?;
-        let geometry = pci.read32(QUEUE_LOW);
+        let geometry = pci.read32(init::QUEUE_ADDRESS_LOW);
         let (slots, stride) = (1 << (geometry >> 4 & 0xf), 1 << (geometry & 0xf));
         let fits = (2..=32).contains(&slots) && stride >= CommandSlot::SIZE;
         require(fits && slots * stride <= PAGE, "the command queue does not fit its page")?;
         let page = pci.memory().buffer(PAGE, Paging::Contiguous)?;
         let address = page.bus_address(0).0.to_be_bytes();
-        pci.write(QUEUE_HIGH, &address[..4]);
-        pci.write(QUEUE_LOW, &address[4..]);
+        pci.write(init::QUEUE_ADDRESS_HIGH, &address[..4]);
+        pci.write(init::QUEUE_ADDRESS_LOW, &address[4..]);
         wait_for_firmware(pci, Duration::from_secs(2))?;
         let chains = vec![Default::default(); slots];
         Ok(Self { page, stride, chains, token: 0, busy: 0, announced: 0, uses_events: false })
@@ -165,7 +162,7 @@ impl CommandQueue {
             .with_device_owns(true);
         self.page.store(slot * self.stride, descriptor);
         self.busy |= 1 << slot;
-        pci.write(DOORBELL, &(1u32 << slot).to_be_bytes());
+        pci.write(init::COMMAND_DOORBELL, &(1u32 << slot).to_be_bytes());
         Ok(Ticket { slot, opcode, output_len })
     }
 

@@ -7,9 +7,6 @@ use cxemu_ifc::*;
 
 use super::{Command, Device, Hca, Result};
 
-/// The user context whose counter sets every QP may name.
-const SHARED_UID: u16 = 0xffff;
-
 /// Counters as they were at one time, under the names that the kernel's layouts give them.
 ///
 /// The halves of a 64-bit counter are joined, and a nested one is named `outer.inner`.

@@ -13,8 +13,8 @@ use etherparse::UdpHeader;
 use crate::Acknowledgement;
 use crate::headers::{IPV6_LEN, L3};
 
-const BTH_LEN: usize = 12;
-const ICRC_LEN: usize = 4;
+pub(crate) const BTH_LEN: usize = 12;
+pub(crate) const ICRC_LEN: usize = 4;
 
 /// The invariant CRC of the bytes from the IP header to the padding, which include a whole BTH.
 #[expect(clippy::indexing_slicing, reason = "the offsets are constants within the headers")]

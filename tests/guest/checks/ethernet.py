@@ -14,6 +14,7 @@ import unittest
 import frames
 import xdp
 from accounting import frame, mac, quieten
+from faulting import LATEST
 from frames import Flow, accept_only, changed, counting, feature, namespace, packet_socket, tagged
 from support import FAR, NEAR, driver_complaints, run, wait_for
 
@@ -155,7 +156,7 @@ class Rss(FrameTest):
             self.assertEqual(toeplitz(b"".join(flow.addresses + flow.ports)), value)
             self.assert_hash(flow, toeplitz(or_then_xor(flow.addresses) + or_then_xor(flow.ports)))
         # Linux 6.12 always asks for the symmetric hash, which has no published vectors.
-        if os.uname().release.startswith("6.12."):
+        if not LATEST:
             return
         # Debian's ethtool cannot undo this, but no other check minds.
         run(f"ethtool -X {ETH} xfrm none")

@@ -3,12 +3,11 @@
 import contextlib
 import ctypes
 import ipaddress
-import os
 import socket
 import struct
 from dataclasses import dataclass
 
-from accounting import ethtool, mac
+from accounting import entered, ethtool, mac
 from support import FAR, NEAR, TIMEOUT, run
 
 ALL_PROTOCOLS = 3
@@ -18,16 +17,8 @@ SO_ATTACH_FILTER, SO_TIMESTAMPING = 26, 37
 QUEUE_PLUS_ONE, HASH = 24, 32
 
 
-@contextlib.contextmanager
 def namespace(card):
-    """Sockets made in this block belong to the card's network namespace."""
-    own = "/proc/thread-self/ns/net"
-    with open(own) as before, open("/run/netns/peer" if card == FAR else own) as target:
-        os.setns(target)
-        try:
-            yield
-        finally:
-            os.setns(before)
+    return entered("peer" if card == FAR else None)
 
 
 def packet_socket(card):

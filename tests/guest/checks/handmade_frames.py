@@ -5,6 +5,7 @@ import struct
 import zlib
 
 from accounting import ACK, CounterTest, mac, quieten, send_frames
+from frames import checksum
 from support import FAR, NEAR, run_json, wait_for
 from verbs import connected
 
@@ -28,8 +29,8 @@ def write_frame(target, payload):
 
     masked = headers(0xFF, 0xFF, 0xFFFF, 0xFFFF) + transport[:4] + b"\xff" + transport[5:]
     icrc = zlib.crc32(b"\xff" * 8 + masked).to_bytes(4, "little")
-    checksum = -int.from_bytes(headers(0, 64, 0, 0)[:20]) % 0xFFFF
-    return mac(NEAR) + mac(FAR) + b"\x08\0" + headers(0, 64, checksum, 0) + transport + icrc
+    ip_checksum = int.from_bytes(checksum(headers(0, 64, 0, 0)[:20]))
+    return mac(NEAR) + mac(FAR) + b"\x08\0" + headers(0, 64, ip_checksum, 0) + transport + icrc
 
 
 def malformed():
