@@ -2,9 +2,9 @@
 
 use cxemu_ifc::*;
 
-use super::memory::log_size;
+use super::memory::{Record, log_size};
 use super::rings::{QpRings, Ring, Rings, Sender, SharedRing};
-use super::{Command, Cq, CqOptions, Device, Error, FlowAction, Hca, Paging, Pd};
+use super::{Buffer, Command, Cq, CqOptions, Device, Error, FlowAction, Hca, Paging, Pd};
 use super::{Region, Result, Sge};
 
 /// Values of `wq_type`.
@@ -159,15 +159,8 @@ impl Pd {
             return Err(Error::Invalid("a buffer has 8 to 65,536 strides of 64 to 8192 bytes"));
         }
         // The WQEs are laid out as an SRQ's, whose ring keeps one back.
-        let (memory, log_entries) = (self.device().memory(), log_size(buffers.len() + 1));
-        let (buffer, record) =
-            (memory.buffer(WQE << log_entries, Paging::Scattered)?, memory.record()?);
-        let wq = Wq::default()
-            .with_wq_type(CYCLIC_STRIDING)
-            .with_pd(self.number())
-            .with_dbr_addr(record.address())
-            .with_log_wq_sz(log_entries)
-            .with_log_wq_stride(log_size(WQE))
+        let (wq, buffer, record) = self.work_queue(CYCLIC_STRIDING, buffers.len() + 1, WQE)?;
+        let wq = wq
             .with_log_wqe_num_of_strides(log_size(how.strides).wrapping_sub(9) & 0xf)
             .with_log_wqe_stride_size(log_size(how.stride) - 6)
             .with_two_byte_shift_en(how.shifted);
@@ -177,17 +170,23 @@ impl Pd {
         start_rq(self.device(), Rqc::default().with_cqn(cqn).with_wq(wq), &pages)
     }
 
-    /// The context, page list and user index of a ring that either sends or receives.
-    fn cyclic_ring(&self, entries: usize, stride: usize) -> Result<(Wq, Vec<u8>, u32)> {
+    /// The context of a new ring, its entries and its doorbell record.
+    fn work_queue(&self, kind: u8, entries: usize, stride: usize) -> Result<(Wq, Buffer, Record)> {
         let (memory, log_entries) = (self.device().memory(), log_size(entries));
         let (buffer, record) =
             (memory.buffer(stride << log_entries, Paging::Scattered)?, memory.record()?);
         let wq = Wq::default()
-            .with_wq_type(CYCLIC)
+            .with_wq_type(kind)
             .with_pd(self.number())
             .with_dbr_addr(record.address())
             .with_log_wq_sz(log_entries)
             .with_log_wq_stride(log_size(stride));
+        Ok((wq, buffer, record))
+    }
+
+    /// The context, page list and user index of a ring that either sends or receives.
+    fn cyclic_ring(&self, entries: usize, stride: usize) -> Result<(Wq, Vec<u8>, u32)> {
+        let (wq, buffer, record) = self.work_queue(CYCLIC, entries, stride)?;
         let ring = || Ring::new(buffer.clone(), stride);
         let rings = QpRings { send: ring(), receive: ring(), shared: None, record };
         Ok((wq, buffer.page_list(0), self.device().add_rings(Rings::Qp(Box::new(rings)))))
