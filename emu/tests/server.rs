@@ -187,7 +187,9 @@ fn control_clients_change_rules_and_counters() {
     let add = |rule: &str| bench.ask(Request::FaultAdd { rule: rule.into() });
     assert_eq!(add("cmd   do=fail"), Ok(json!({ "id": 1 })));
     assert!(add("cmd card=1 do=fail").unwrap_err().contains("no card 1"));
-    assert_eq!(bench.guest(true).run(0, Opcode::ENABLE_HCA).status(), Status::INTERNAL_ERROR);
+    // It stays to the end, since its leaving resets the counters.
+    let mut guest = bench.guest(true);
+    assert_eq!(guest.run(0, Opcode::ENABLE_HCA).status(), Status::INTERNAL_ERROR);
     let listed = json!([{ "id": 1, "rule": "cmd do=fail", "matched": 1, "fired": 1 }]);
     assert_eq!(bench.ask(Request::FaultList {}), Ok(listed));
     bench.ask(Request::FaultClear {}).unwrap();
