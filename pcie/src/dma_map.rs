@@ -6,10 +6,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Weak};
 
+use az::SaturatingAs;
 use rustix::mm::{MapFlags, ProtFlags};
 use vm_memory::mmap::MmapRegionError;
 use vm_memory::{FileOffset, MmapRegion};
 
+use crate::regions::{Region, Window};
 use crate::{DmaAddress, GuestMemory};
 
 /// Why memory that the client offered cannot be used.
@@ -29,8 +31,9 @@ pub enum MapError {
 #[derive(Default)]
 pub(crate) struct DmaMap {
     pub memory: GuestMemory,
-    /// By device and inode. A guest with an IOMMU has more mappings than we may have descriptors.
-    files: HashMap<(u64, u64), Weak<File>>,
+    /// Whole files, by device, inode and whether they can be written. A guest with an IOMMU has
+    /// more mappings than the host lets a process have.
+    files: HashMap<(u64, u64, bool), Weak<MmapRegion>>,
 }
 
 impl DmaMap {
@@ -44,25 +47,24 @@ impl DmaMap {
         writable: bool,
     ) -> Result<(), MapError> {
         address.0.checked_add(size).ok_or(MapError::Wraps)?;
+        if size == 0 {
+            return Ok(());
+        }
+        let end = offset.checked_add(size).ok_or(MapError::Wraps)?;
         let metadata = file.metadata()?;
         // Touching a page past the file's end would raise SIGBUS.
-        if metadata.is_file() && offset.saturating_add(size) > metadata.len() {
+        if metadata.is_file() && end > metadata.len() {
             return Err(MapError::ShortFile(metadata.len()));
         }
-        self.files.retain(|_, file| file.strong_count() > 0);
-        let known = self.files.entry((metadata.dev(), metadata.ino())).or_default();
-        let file = known.upgrade().unwrap_or_else(|| file.into());
-        *known = Arc::downgrade(&file);
-
-        let mut protection = ProtFlags::READ;
-        protection.set(ProtFlags::WRITE, writable);
-        let mapping = MmapRegion::build(
-            Some(FileOffset::from_arc(file, offset)),
-            usize::try_from(size).map_err(|_| MapError::Wraps)?,
-            protection.bits().cast_signed(),
-            (MapFlags::SHARED | MapFlags::NORESERVE).bits().cast_signed(),
-        )?;
-        self.memory = self.memory.with_mapping(address, mapping, writable);
+        self.files.retain(|_, whole| whole.strong_count() > 0);
+        let known = self.files.entry((metadata.dev(), metadata.ino(), writable)).or_default();
+        let whole = match known.upgrade().filter(|whole| whole.size() as u64 >= end) {
+            Some(whole) => whole,
+            None => map_start(file, metadata.len().max(end), writable)?.into(),
+        };
+        *known = Arc::downgrade(&whole);
+        let window = Window::new(whole, offset.saturating_as(), size.saturating_as())?.into();
+        self.memory = self.memory.with_region(Region { start: address, writable, window });
         Ok(())
     }
 
@@ -70,4 +72,16 @@ impl DmaMap {
     pub fn unmap(&mut self, address: DmaAddress, size: u64) {
         self.memory = self.memory.without(address, size);
     }
+}
+
+/// Maps the first `size` bytes of `file`.
+fn map_start(file: File, size: u64, writable: bool) -> Result<MmapRegion, MmapRegionError> {
+    let mut protection = ProtFlags::READ;
+    protection.set(ProtFlags::WRITE, writable);
+    MmapRegion::build(
+        Some(FileOffset::new(file, 0)),
+        size.saturating_as(),
+        protection.bits().cast_signed(),
+        (MapFlags::SHARED | MapFlags::NORESERVE).bits().cast_signed(),
+    )
 }

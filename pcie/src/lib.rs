@@ -8,6 +8,7 @@ mod dma_map;
 mod interrupts;
 mod memory;
 mod posted;
+mod regions;
 mod scheduling;
 mod server;
 mod socket;

@@ -9,6 +9,7 @@ use vm_memory::{MmapRegion, VolatileMemory, VolatileSlice};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::copy::{Caching, LAST_WORD, copy};
+use crate::regions::{Region, Regions, Window};
 
 /// An address on the bus: a guest-physical address, or an I/O virtual one behind an IOMMU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,30 +37,9 @@ pub enum Direction {
     Write,
 }
 
-#[derive(Clone, Debug)]
-struct Region {
-    start: u64,
-    size: u64,
-    writable: bool,
-    mapping: Arc<MmapRegion>,
-}
-
-impl Region {
-    /// As much of the `len` bytes at `address` as the region holds, if it holds the first.
-    fn piece(&self, at: DmaAddress, len: usize, direction: Direction) -> Option<VolatileSlice<'_>> {
-        let offset = usize::try_from(at.0.wrapping_sub(self.start)).ok()?;
-        let left = self.mapping.size().checked_sub(offset).filter(|left| *left > 0)?;
-        let allowed = self.writable || direction == Direction::Read;
-        self.mapping.get_slice(offset, len.min(left)).ok().filter(|_| allowed)
-    }
-}
-
 #[derive(Debug, Default)]
 struct Map {
-    /// Sorted by address; no two overlap.
-    regions: Vec<Region>,
-    /// The largest that can be written, in which most accesses fall.
-    largest: Option<Region>,
+    regions: Regions,
     /// One more than the address of the last access that found no memory, or zero.
     stray: AtomicU64,
 }
@@ -71,46 +51,29 @@ pub struct GuestMemory(Arc<Map>);
 impl GuestMemory {
     /// `size` bytes of fresh memory at `start`, for a driver in this process.
     pub fn anonymous(start: DmaAddress, size: usize) -> Result<Self, MmapRegionError> {
-        Ok(Self::default().with_mapping(start, MmapRegion::new(size)?, true))
+        let window = Window::new(MmapRegion::new(size)?.into(), 0, size)?.into();
+        Ok(Self::default().with_region(Region { start, writable: true, window }))
     }
 
-    /// This map with `mapping` at `start`, in place of any mapping that it overlaps.
-    #[must_use]
-    pub fn with_mapping(&self, start: DmaAddress, mapping: MmapRegion, writable: bool) -> Self {
-        let size = mapping.size() as u64;
-        self.with_region(Region { start: start.0, size, writable, mapping: mapping.into() })
-    }
-
-    fn with_region(&self, new: Region) -> Self {
-        let mut regions = self.apart_from(DmaAddress(new.start), new.size);
-        regions.insert(regions.partition_point(|region| region.start < new.start), new);
-        Self::of(regions)
+    /// This map with `new`, in place of any mapping that it overlaps.
+    pub(crate) fn with_region(&self, new: Region) -> Self {
+        Self::of(self.0.regions.with(new))
     }
 
     /// This map with the mappings of `other` in the place of any that they overlap.
     #[must_use]
     pub fn with(&self, other: &Self) -> Self {
-        other.0.regions.iter().fold(self.clone(), |map, region| map.with_region(region.clone()))
+        let regions = other.0.regions.from(DmaAddress(0));
+        regions.fold(self.clone(), |map, region| map.with_region(region.clone()))
     }
 
     /// This map without the mappings that overlap `size` bytes at `start`.
-    #[must_use]
-    pub fn without(&self, start: DmaAddress, size: u64) -> Self {
-        Self::of(self.apart_from(start, size))
+    pub(crate) fn without(&self, start: DmaAddress, size: u64) -> Self {
+        Self::of(self.0.regions.without(start, size))
     }
 
-    fn of(regions: Vec<Region>) -> Self {
-        let largest =
-            regions.iter().filter(|each| each.writable).max_by_key(|each| each.size).cloned();
-        Self(Arc::new(Map { regions, largest, stray: AtomicU64::default() }))
-    }
-
-    fn apart_from(&self, start: DmaAddress, size: u64) -> Vec<Region> {
-        let apart = |region: &&Region| {
-            region.start >= start.0.saturating_add(size)
-                || region.start.saturating_add(region.size) <= start.0
-        };
-        self.0.regions.iter().filter(apart).cloned().collect()
+    fn of(regions: Regions) -> Self {
+        Self(Arc::new(Map { regions, stray: AtomicU64::default() }))
     }
 
     /// Whether nothing is mapped.
@@ -126,13 +89,6 @@ impl GuestMemory {
         }
     }
 
-    /// The `len` bytes at `address`, if the largest mapping holds them all.
-    #[inline(always)]
-    fn whole(&self, address: DmaAddress, len: usize) -> Option<VolatileSlice<'_>> {
-        let Region { start, mapping, .. } = self.0.largest.as_ref()?;
-        mapping.get_slice(usize::try_from(address.0.wrapping_sub(*start)).ok()?, len).ok()
-    }
-
     /// As much of the `len` bytes at `address` as one mapping holds.
     #[inline(always)]
     fn piece(
@@ -141,7 +97,7 @@ impl GuestMemory {
         len: usize,
         direction: Direction,
     ) -> Result<VolatileSlice<'_>, DmaError> {
-        self.whole(address, len).map_or_else(|| self.search(address, len, direction), Ok)
+        self.0.regions.whole(address, len).map_or_else(|| self.search(address, len, direction), Ok)
     }
 
     #[inline(never)]
@@ -151,9 +107,7 @@ impl GuestMemory {
         len: usize,
         direction: Direction,
     ) -> Result<VolatileSlice<'_>, DmaError> {
-        let after = self.0.regions.partition_point(|region| region.start <= address.0);
-        let region = self.0.regions.get(after.wrapping_sub(1));
-        region.and_then(|region| region.piece(address, len, direction)).ok_or_else(|| {
+        self.0.regions.piece(address, len, direction).ok_or_else(|| {
             // With nothing mapped the guest is gone, and no address is its driver's mistake.
             if !self.is_empty() {
                 self.0.stray.store(address.0.saturating_add(1), Ordering::Relaxed);
@@ -179,7 +133,7 @@ impl GuestMemory {
         direction: Direction,
         mut visit: impl FnMut(usize, VolatileSlice<'_>) -> Result<(), DmaError>,
     ) -> Result<(), DmaError> {
-        match self.whole(address, len) {
+        match self.0.regions.whole(address, len) {
             Some(whole) => visit(0, whole),
             None => self.search_pieces(address, len, direction, visit),
         }

@@ -146,6 +146,27 @@ fn dma_reaches_the_clients_file_until_it_is_unmapped() {
     assert_eq!(bench.state().memory.write(at, b"dma"), Err(DmaError(at)));
 }
 
+/// Linux lets a process have 65,530 mappings, and neighbours in this order never merge.
+#[test]
+fn an_iommu_may_map_more_pages_than_the_host_has_mappings() {
+    const PAGES: u64 = 100_000;
+    let (file, mut map) = (ram(2 * 4096), DmaMap::default());
+    file.write_all_at(b"odd", 4096).unwrap();
+    for page in 0..PAGES {
+        let (at, offset) = (DmaAddress(page * 8192), page % 3 % 2 * 4096);
+        map.map(at, 4096, file.try_clone().unwrap(), offset, true).unwrap();
+    }
+    let read =
+        |map: &DmaMap, page: u64| map.memory.read_value::<[u8; 3]>(DmaAddress(page * 8192)).ok();
+    assert_eq!([99_997, 99_998].map(|page| read(&map, page)), [Some(*b"odd"), Some([0; 3])]);
+    assert!(map.memory.check(DmaAddress(0), 4097, Direction::Read).is_err());
+    map.unmap(DmaAddress(8192), (PAGES - 2) * 8192);
+    assert_eq!(
+        [0, 1, PAGES - 2, PAGES - 1].map(|page| read(&map, page).is_some()),
+        [true, false, false, true]
+    );
+}
+
 #[test]
 fn a_read_only_file_is_mapped_for_reading() {
     let rom = tempfile::NamedTempFile::new().unwrap();
