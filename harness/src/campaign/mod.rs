@@ -106,7 +106,7 @@ impl Campaign {
                 census.iter_mut().for_each(|(name, count)| *count = again[name].min(*count));
             }
             let wanted = only.as_deref().unwrap_or_default().to_lowercase();
-            header.cases = self.mode.cases(&census, seed);
+            header.cases = self.mode.cases(&census, seed)?;
             header.cases.retain(|case| case.to_string().to_lowercase().contains(&wanted));
             ensure!(!header.cases.is_empty(), "the campaign has no case to run");
             header.cases.retain(|case| shard.has(case));

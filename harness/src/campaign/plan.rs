@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub(super) const MAX_CASES: usize = 1_000_000;
+/// In all cases together.
+const MAX_RULES: usize = 5 * MAX_CASES;
 
 /// Fault rules that are active together. They are the case's name, too.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -117,52 +119,62 @@ impl Mode {
     }
 
     /// The cases, each once. Only a sweep looks at `census`.
-    pub fn cases(&self, census: &Census, seed: u64) -> Vec<Case> {
-        let mut cases = match self {
-            Self::List(cases) => cases.clone(),
-            Self::Sweep(sweep) => sweep.cases(census),
+    pub fn cases(&self, census: &Census, seed: u64) -> Result<Vec<Case>> {
+        match self {
+            Self::List(cases) => distinct(cases.iter().cloned()),
+            Self::Sweep(sweep) => distinct(sweep.cases(census)),
             Self::Random { pool, cases, most_rules } => {
-                combinations(&pool.cases(census, seed), *cases, *most_rules, seed)
+                distinct(combinations(&pool.cases(census, seed)?, *cases, *most_rules, seed))
             }
-        };
-        let mut seen = HashSet::new();
-        cases.retain(|case| seen.insert(case.clone()));
-        cases
+        }
     }
 }
 
+/// Stops at the limits, since a short file can ask for any number.
+fn distinct(cases: impl Iterator<Item = Case>) -> Result<Vec<Case>> {
+    let (mut all, mut rules) = (Vec::new(), 0);
+    for case in cases {
+        rules += case.0.len();
+        ensure!(
+            all.len() < MAX_CASES && rules <= MAX_RULES,
+            "a campaign can have at most {MAX_CASES} cases, with {MAX_RULES} rules in all"
+        );
+        all.push(case);
+    }
+    let mut seen = HashSet::new();
+    all.retain(|case| seen.insert(case.clone()));
+    Ok(all)
+}
+
 impl Sweep {
-    fn cases(&self, census: &Census) -> Vec<Case> {
+    fn cases(&self, census: &Census) -> impl Iterator<Item = Case> {
         let wanted = |name| {
             self.only.as_ref().is_none_or(|only| only.contains(&name)) && !self.skip.contains(&name)
         };
-        let mut cases = Vec::new();
-        for (name, word) in commands().filter(|(name, _)| wanted(*name)) {
-            for nth in (1..=census.get(name).copied().unwrap_or(0)).take(self.most_per_command) {
-                let case = |action| Case(vec![format!("cmd {word} nth={nth} {action}")]);
-                cases.extend(self.actions.iter().map(case));
-            }
-        }
-        cases
+        let targets = commands().filter(move |(name, _)| wanted(*name)).flat_map(|(name, word)| {
+            let sent = 1..=census.get(name).copied().unwrap_or(0);
+            sent.take(self.most_per_command).map(move |nth| format!("cmd {word} nth={nth}"))
+        });
+        targets.flat_map(|target| {
+            self.actions.iter().map(move |action| Case(vec![format!("{target} {action}")]))
+        })
     }
 }
 
 /// Up to `count` different cases, each of from one to `most` cases of the pool.
-fn combinations(pool: &[Case], count: usize, most: usize, seed: u64) -> Vec<Case> {
+fn combinations(pool: &[Case], count: usize, most: usize, seed: u64) -> impl Iterator<Item = Case> {
     // A small pool has fewer combinations than were asked for.
     const DRAWS_PER_CASE: usize = 20;
     let (mut random, most) = (Xoshiro256PlusPlus::seed_from_u64(seed), most.min(pool.len()));
-    let draws = (0..if most == 0 { 0 } else { count * DRAWS_PER_CASE }).map(|_| {
+    let draws = (0..if most == 0 { 0 } else { count * DRAWS_PER_CASE }).map(move |_| {
         let size = random.random_range(1..=most);
         let mut places = rand::seq::index::sample(&mut random, pool.len(), size).into_vec();
         places.sort_unstable();
         places
     });
     let mut seen = HashSet::new();
-    let different = draws.filter(|places| seen.insert(places.clone())).take(count);
-    different
-        .map(|places| Case(places.iter().flat_map(|&place| pool[place].0.clone()).collect()))
-        .collect()
+    let different = draws.filter(move |places| seen.insert(places.clone())).take(count);
+    different.map(|places| Case(places.iter().flat_map(|&place| pool[place].0.clone()).collect()))
 }
 
 #[cfg(test)]
@@ -180,7 +192,7 @@ mod tests {
         let census = [("ALLOC_PD", 3), ("PMTU", 1), ("PPCNT", 1), ("NOP", 0)].into();
         let expected = ["op=ALLOC_PD nth=1", "op=ALLOC_PD nth=2", "reg=PMTU nth=1"];
         assert_eq!(
-            sweep.cases(&census, 0),
+            sweep.cases(&census, 0).unwrap(),
             expected.map(|words| Case(vec![format!("cmd {words} do=fail")]))
         );
     }
@@ -188,7 +200,9 @@ mod tests {
     #[test]
     fn random_cases_follow_the_seed_and_differ() {
         let cases = |seed| {
-            Mode::Random { pool: pool(30), cases: 50, most_rules: 3 }.cases(&Census::new(), seed)
+            Mode::Random { pool: pool(30), cases: 50, most_rules: 3 }
+                .cases(&Census::new(), seed)
+                .unwrap()
         };
         assert_eq!((cases(1).len(), cases(1)), (50, cases(1)));
         assert_ne!(cases(1), cases(2));
@@ -200,14 +214,22 @@ mod tests {
     fn a_small_pool_gives_all_of_its_combinations() {
         for (size, combinations) in [(0, 0), (3, 7)] {
             let mode = Mode::Random { pool: pool(size), cases: 100, most_rules: 5 };
-            assert_eq!(mode.cases(&Census::new(), 1).len(), combinations);
+            assert_eq!(mode.cases(&Census::new(), 1).unwrap().len(), combinations);
         }
+    }
+
+    /// A million cases with 15,000 rules each would take a terabyte.
+    #[test]
+    fn too_many_rules_are_refused_before_they_are_made() {
+        let mode = Mode::Random { pool: pool(30_000), cases: MAX_CASES, most_rules: usize::MAX };
+        let error = mode.cases(&Census::new(), 1).unwrap_err().to_string();
+        assert!(error.contains("5000000 rules"), "{error}");
     }
 
     #[test]
     fn each_case_is_in_one_shard_and_the_shards_are_alike_in_size() {
         let (cases, shards) = (
-            pool(900).cases(&Census::new(), 0),
+            pool(900).cases(&Census::new(), 0).unwrap(),
             [1, 2, 3].map(|number| Shard { number, count: 3 }),
         );
         assert!(
