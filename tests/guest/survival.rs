@@ -31,14 +31,23 @@ const COMMON: &str = r#"
 "#;
 
 const UNLUCKY: &str = "
+    flood() {
+        converse ib_write_bw -F -D 100 &
+        until (($(counter rx_write_requests))); do :; done
+    }
     exchange 10
+    if [[ ! -e rebooted ]]; then
+        flood
+        touch rebooted
+        echo b > /proc/sysrq-trigger
+    fi
+    [[ $(counter rx_write_requests) == 0 ]]
     echo 1 > /sys/class/infiniband/mlx5_0/device/remove
     [[ ! -e /sys/class/infiniband/mlx5_0 ]]
     echo 1 > /sys/bus/pci/rescan
     cxemu-setup
     exchange 10
-    converse ib_write_bw -F -D 100 &
-    until (($(counter rx_write_requests))); do :; done
+    flood
     touch busy
     wait
 ";
@@ -48,6 +57,9 @@ const NEXT: &str = "
     grep -q DMA /sys/class/infiniband/mlx5_0/device/iommu_group/type
     exchange 10
     [[ $(counter rx_write_requests) == 0 ]]
+    # The IOMMU maps each small page by itself.
+    echo never > /sys/kernel/mm/transparent_hugepage/enabled
+    converse ibv_rc_pingpong -g 1 -e -c -s 16000000 -n 1
 ";
 
 const PLUGGED: &str = "
@@ -90,7 +102,7 @@ fn wait_for_file<T>(path: &Path, guest: &ScopedJoinHandle<T>) {
 }
 
 #[test]
-fn rubbish_removal_and_a_killed_qemu_leave_a_clean_card() {
+fn rubbish_a_reboot_removal_and_a_killed_qemu_leave_a_clean_card() {
     let folder = TempDir::new().unwrap();
     let path = |name: &str| folder.path().join(name);
     let (mut server, empty) = serve(folder.path());
@@ -104,7 +116,8 @@ fn rubbish_removal_and_a_killed_qemu_leave_a_clean_card() {
     }
 
     let plain = Guest { attached: vec![path("card")], ..empty };
-    let qemu_arguments = vec!["-pidfile".into(), path("pid").display().to_string()];
+    let pid = path("pid").display().to_string();
+    let qemu_arguments = ["-pidfile", &pid, "-action", "reboot=reset"].map(String::from).into();
     let unlucky = Guest { qemu_arguments, ..plain.clone() };
     thread::scope(|scope| {
         let guest = scope.spawn(|| run(&unlucky, UNLUCKY));
