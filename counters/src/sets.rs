@@ -208,15 +208,9 @@ impl QCounterSets {
         (slot.generation == set.generation).then_some(slot)
     }
 
-    /// Counts one event. Returns false if it is lost because the set has been freed.
+    /// Counts events. Returns false if they are lost because the set has been freed.
     #[inline]
-    pub fn add(&mut self, set: SetRef, counter: QCounter) -> bool {
-        self.add_many(set, counter, 1)
-    }
-
-    /// Like [`Self::add`], for several events.
-    #[inline]
-    pub fn add_many(&mut self, set: SetRef, counter: QCounter, events: u32) -> bool {
+    pub fn add(&mut self, set: SetRef, counter: QCounter, events: u32) -> bool {
         let value = self.live(set).map(|slot| &mut slot.values[counter as usize]);
         value.map(|value| *value = value.wrapping_add(events)).is_some()
     }

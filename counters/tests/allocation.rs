@@ -32,18 +32,18 @@ fn set_ids_run_from_one_to_the_limit() {
 fn a_reused_id_starts_at_zero_and_gets_nothing_from_its_former_qps() {
     let mut counters = Counters::default();
     let old = set_for(&mut counters, 0, SetRole::Rdma);
-    counters.sets.add(old, RxWriteRequests);
+    counters.sets.add(old, RxWriteRequests, 1);
     counters.sets.free(old.id(), 0).unwrap();
     assert_eq!(counters.sets.free(old.id(), 0), Err(SetError::NotAllocated));
 
     let new = set_for(&mut counters, 0, SetRole::Rdma);
-    counters.sets.add(old, RxWriteRequests);
-    counters.sets.add(SetRef::default(), RxWriteRequests);
+    counters.sets.add(old, RxWriteRequests, 1);
+    counters.sets.add(SetRef::default(), RxWriteRequests, 1);
     assert_eq!((new.id(), counters.value("rx_write_requests")), (old.id(), Ok(0)));
 
     counters.release_all();
     let newest = set_for(&mut counters, 0, SetRole::Rdma);
-    counters.sets.add(new, RxWriteRequests);
+    counters.sets.add(new, RxWriteRequests, 1);
     assert_eq!((newest.id(), counters.value("rx_write_requests")), (old.id(), Ok(0)));
 }
 
@@ -68,7 +68,7 @@ fn the_port_total_is_default_plus_bound_plus_freed_sets() {
     let [channels, drop_queue, default] = roles.map(|role| set_for(&mut counters, 0, role));
     let [bound, private] = [SHARED_UID, 7].map(|uid| set_for(&mut counters, uid, SetRole::Rdma));
     for (set, count) in [(channels, 1), (drop_queue, 2), (default, 4), (bound, 8), (private, 16)] {
-        assert!((0..count).all(|_| counters.sets.add(set, OutOfBuffer)));
+        assert!((0..count).all(|_| counters.sets.add(set, OutOfBuffer, 1)));
     }
     let shown = |counters: &Counters| {
         ["rx_out_of_buffer", "rx_if_down_packets", "out_of_buffer"]
@@ -81,7 +81,7 @@ fn the_port_total_is_default_plus_bound_plus_freed_sets() {
 
     counters.preset("out_of_buffer", u32::MAX.into()).unwrap();
     assert_eq!(shown(&counters), [1, 2, (1 << 32) + 7]);
-    counters.sets.add(default, OutOfBuffer);
+    counters.sets.add(default, OutOfBuffer, 1);
     assert_eq!(shown(&counters), [1, 2, 8]);
 
     // Unloading the RDMA driver frees its default set and forgets the freed ones.

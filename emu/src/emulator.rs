@@ -123,6 +123,7 @@ impl Emulator {
         for (id, commands) in self.functions().zip(&mut self.commands) {
             let Stations { cards, faults, .. } = &mut self.network.stations;
             let caller = &mut id.select_card(cards).caller(id.index());
+            caller.count_paused_time(now);
             faults.strike(now, id, caller, &mut self.oversight.trace);
             deadline = deadline.min(commands.step(now, caller, faults, &mut self.oversight));
         }

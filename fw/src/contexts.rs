@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use cxemu_counters::SHARED_UID;
 use cxemu_ifc::{Description, IdSpace, Opcode, UctxId, UmemId};
 use cxemu_pcie::DmaAddress;
-use cxemu_qpc::{Buffer, Table};
+use cxemu_qpc::{Allowance, Buffer, Share, Table, limits};
 
 use crate::error::{CommandError, Result, require};
 
@@ -25,13 +25,14 @@ struct Holding {
 pub(crate) struct Umem {
     pub buffer: Buffer,
     pub pages: usize,
+    pub _share: Share,
 }
 
 pub(crate) struct Contexts {
     pub contexts: Table<UctxId, ()>,
     pub umems: Table<UmemId, Umem>,
-    /// The pages in all of them.
-    pub pages: usize,
+    /// For the page lists of all of them.
+    pub allowance: Allowance,
     /// Only the objects that a context owns. The others are the kernel's.
     holdings: HashMap<Key, Holding>,
     /// Whose command is being carried out, and the memory that it has named.
@@ -44,7 +45,7 @@ impl Default for Contexts {
         Self {
             contexts: Table::new(1..1 << LOG_CONTEXTS),
             umems: Table::new(1..1 << LOG_UMEMS),
-            pages: 0,
+            allowance: Allowance::new(limits::TRANSLATION_BYTES),
             holdings: HashMap::new(),
             acting: 0,
             borrowed: Vec::new(),

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use az::SaturatingAs;
 use cxemu_ifc::*;
 use cxemu_pcie::GuestMemory;
 use cxemu_qpc::OWN_BAR;
@@ -16,6 +15,8 @@ use crate::request::Request;
 /// As much as a real card has.
 const SIZE: u32 = 128 << 10;
 const LOG_UNIT: u8 = 6;
+/// In units. Every allocation starts a page.
+const LOG_MAX_ALIGNMENT: u8 = 12 - LOG_UNIT;
 /// Its place in BAR0.
 pub(crate) const PLACE: Range<u64> = BAR0_SIZE - SIZE as u64..BAR0_SIZE;
 
@@ -39,7 +40,7 @@ pub(crate) fn capabilities() -> DeviceMemCap {
     DeviceMemCap::default()
         .with_memic(true)
         .with_log_min_memic_alloc_size(LOG_UNIT)
-        .with_log_max_memic_addr_alignment(UAR_SIZE.ilog2().saturating_as::<u8>() - LOG_UNIT)
+        .with_log_max_memic_addr_alignment(LOG_MAX_ALIGNMENT)
         .with_memic_bar_start_addr(PLACE.start)
         .with_memic_bar_size(SIZE)
         .with_max_memic_size(SIZE)
@@ -54,7 +55,9 @@ pub(crate) fn alloc(
     let fits = PLACE.contains(&start)
         && (1..=PLACE.end - start).contains(&len)
         && len <= request.range_size().into();
-    require(fits && start.is_multiple_of(UAR_SIZE), CommandError::OUT_OF_RANGE)?;
+    let aligned =
+        start.is_multiple_of(UAR_SIZE) && request.log_memic_addr_alignment() <= LOG_MAX_ALIGNMENT;
+    require(fits && aligned, CommandError::OUT_OF_RANGE)?;
     let memory = &mut function.session.device_memory;
     let before = memory.allocations.range(..start + len).next_back();
     require(before.is_none_or(|(_, end)| *end <= start), CommandError::TAKEN)?;

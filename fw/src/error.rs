@@ -1,7 +1,7 @@
 //! Why a command failed: a status, and a syndrome that tells the cause.
 
 use cxemu_ifc::{Opcode, ReplyHeader, Status};
-use cxemu_qpc::TableError;
+use cxemu_qpc::{RingError, TableError};
 
 pub(crate) type Result<T> = std::result::Result<T, CommandError>;
 
@@ -81,6 +81,15 @@ impl From<TableError> for CommandError {
             TableError::Full => Self::EXHAUSTED,
             TableError::Missing => Self::NO_SUCH_OBJECT,
             TableError::InUse => Self::IN_USE,
+        }
+    }
+}
+
+impl From<RingError> for CommandError {
+    fn from(error: RingError) -> Self {
+        match error {
+            RingError::TooFewPages => Self::TOO_FEW_PAGES,
+            RingError::Exhausted => Self::EXHAUSTED,
         }
     }
 }

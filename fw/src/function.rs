@@ -248,6 +248,12 @@ impl Function {
         }
     }
 
+    /// Brings the port's paused time up to `now`.
+    #[inline]
+    pub fn count_paused_time(&mut self, now: Time) {
+        self.path.port.count_paused_time(now, &mut self.path.counters);
+    }
+
     /// The MSI-X vectors raised since the last call, as bits.
     pub fn take_interrupts(&mut self) -> u64 {
         self.path.events.take_interrupts()
@@ -313,11 +319,13 @@ impl Function {
 
     /// When the function next has something to do: by `now` if it has work.
     pub(crate) fn next_deadline(&self, now: Time, holds: Holds) -> Time {
-        match self.is_running() {
+        let work = match self.is_running() {
             false => Time::NEVER,
             true if self.commands.has_waiting() => now,
             true => self.path.next_deadline(now, holds),
-        }
+        };
+        // The end of a pause moves counters, even with nothing to send.
+        work.min(self.path.port.resume_at(now))
     }
 
     /// Whether the function works and may reach guest memory.

@@ -7,7 +7,7 @@ use cxemu_ifc::{AccessMode, MemoryKey, Mkc, MkeyIndex, Pdn, Qpn};
 use cxemu_net::Span;
 use cxemu_pcie::{DmaAddress, DmaError};
 
-use crate::{DataPath, DmaPurpose, Mkey, OWN_BAR, Table, TableError, limits};
+use crate::{Allowance, DataPath, DmaPurpose, Mkey, OWN_BAR, Table, TableError, limits};
 
 /// The `qpn` of a key that any QP may use.
 const ANY_QP: Qpn = Qpn(0xff_ffff);
@@ -87,7 +87,7 @@ struct Reach {
 #[derive(Debug)]
 pub struct Keys {
     table: Table<MkeyIndex, Mkey>,
-    translation_bytes: usize,
+    allowance: Allowance,
     /// Of the last read and of the last write. Any change to a key forgets them.
     last_reach: [Cell<Reach>; 2],
 }
@@ -95,21 +95,23 @@ pub struct Keys {
 impl Default for Keys {
     fn default() -> Self {
         let table = Table::new(FIRST_INDEX..1 << limits::LOG_KEYS);
-        Self { table, translation_bytes: 0, last_reach: Default::default() }
+        Self {
+            table,
+            allowance: Allowance::new(limits::TRANSLATION_BYTES),
+            last_reach: Default::default(),
+        }
     }
 }
 
 impl Keys {
     /// Adds a key that has no translations yet.
     pub fn create(&mut self, context: Mkc) -> Result<MkeyIndex, TableError> {
-        self.table.insert(Mkey::new(context))
+        self.table.insert(Mkey::new(context, self.allowance.empty_share()))
     }
 
     /// Removes a key and returns its context.
     pub fn destroy(&mut self, index: MkeyIndex) -> Result<Mkc, TableError> {
-        let key = self.change().remove(index)?;
-        self.translation_bytes -= key.translations.len();
-        Ok(key.context)
+        Ok(self.change().remove(index)?.context)
     }
 
     /// The keys, for reading.
@@ -133,7 +135,6 @@ impl Keys {
         offset: u64,
         entries: &[u8],
     ) -> Result<(), TooManyTranslations> {
-        let allowance = limits::TRANSLATION_BYTES - self.translation_bytes;
         let key = self.change().get_mut(index).ok_or(TooManyTranslations)?;
         // Drivers pad what they send to 64 bytes, whatever the key's size.
         let capacity =
@@ -141,14 +142,11 @@ impl Keys {
         let end = offset.checked_add(entries.len() as u64).filter(|end| *end <= capacity);
         let end = end.ok_or(TooManyTranslations)?.saturating_as::<usize>();
         let growth = end.saturating_sub(key.translations.len());
-        if growth > allowance {
-            return Err(TooManyTranslations);
-        }
+        key.share.grow(growth).or(Err(TooManyTranslations))?;
         key.translations.resize(key.translations.len() + growth, 0);
         let place = key.translations.get_mut(end - entries.len()..end);
         place.ok_or(TooManyTranslations)?.copy_from_slice(entries);
         key.index();
-        self.translation_bytes += growth;
         Ok(())
     }
 

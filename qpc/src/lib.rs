@@ -6,6 +6,7 @@
 #![cfg_attr(test, allow(clippy::restriction, clippy::pedantic))]
 
 mod addresses;
+mod allowance;
 mod burst;
 mod compression;
 pub mod congestion;
@@ -39,6 +40,7 @@ use cxemu_pcie::GuestMemory;
 use cxemu_steering::{Steering, VportAddress};
 
 pub use addresses::{Addresses, Gid};
+pub use allowance::{Allowance, Exhausted, Share};
 pub use burst::{Burst, Outgoing};
 pub use cq::{Cq, CqError};
 pub use eq::{Eq, Events};
@@ -49,7 +51,7 @@ pub use mkey::{Mkey, OWN_BAR, present_page};
 pub use ports::{Affinity, Holds, Paused, RocePort, SecondPort};
 pub use qp::{Dct, Qp, Transition, TransitionError};
 pub use receive_queue::{Order, Owner, ReceiveQueue, ReceiveRing, Srq, XrcTarget};
-pub use ring::{Buffer, Ring};
+pub use ring::{Buffer, Ring, RingError};
 pub use schedule::{Queue, QueueKind};
 pub use send_queue::SendQueue;
 pub use sites::{DmaPurpose, FaultSites, Sites, WqeFault, WqeSite};
@@ -88,6 +90,8 @@ pub struct DataPath {
     pub mistakes: Mistakes,
     pub events: Events,
     pub keys: Keys,
+    /// For the page lists of all queues.
+    pub ring_pages: Allowance,
     pub pds: Table<Pdn, ()>,
     pub cqs: Table<Cqn, Cq>,
     pub srqs: Table<Srqn, Srq>,
@@ -130,6 +134,7 @@ impl DataPath {
             mistakes: Mistakes::default(),
             events: Events::default(),
             keys: Keys::default(),
+            ring_pages: Allowance::new(limits::RING_LIST_BYTES),
             pds: Table::new(1..1 << limits::LOG_DOMAINS),
             cqs: Table::new(1..1 << limits::LOG_CQS),
             srqs: Table::new(1..1 << limits::LOG_SRQS),

@@ -25,6 +25,8 @@ pub const VECTORS: u16 = 64;
 pub const INDIRECTION: u8 = 4;
 /// The bytes of translations that all keys of a function may hold: 512 GiB in 4 KiB pages.
 pub const TRANSLATION_BYTES: usize = 1 << 30;
+/// The bytes of page lists that all queues of a function may hold: 64 GiB in 4 KiB pages.
+pub const RING_LIST_BYTES: usize = 128 << 20;
 /// The initiators that a DC target remembers. It forgets the one that connected longest ago.
 pub const DC_CONNECTIONS: usize = 4096;
 /// The completions in a compressed run.

@@ -48,7 +48,7 @@ impl DataPath {
     /// Counts events of a queue in its set.
     #[inline]
     pub(crate) fn count(&mut self, qpn: Qpn, set: SetRef, counter: QCounter, events: u32) {
-        if !self.counters.sets.add_many(set, counter, events) {
+        if !self.counters.sets.add(set, counter, events) {
             self.mistakes.note(Mistake::FreedSet { qpn, set: set.id() });
         }
     }

@@ -5,6 +5,7 @@ use cxemu_ifc::{AccessMode, DataSegment, Layout, MemoryKey, Mkc, RepeatBlock, Re
 use cxemu_net::Span;
 use cxemu_pcie::{DmaAddress, DmaError};
 
+use crate::Share;
 use crate::keys::{Access, KeyError};
 
 /// Where the function's own DMA finds BAR0, and in it the device memory. No guest has memory there.
@@ -32,13 +33,14 @@ pub struct Mkey {
     pub context: Mkc,
     /// MTT, KLM or KSM entries as the guest wrote them.
     pub translations: Vec<u8>,
+    pub(crate) share: Share,
     /// For each KLM, the offset in the region, or in one repetition, at which it ends.
     klm_ends: Vec<u64>,
 }
 
 impl Mkey {
-    pub(crate) fn new(context: Mkc) -> Self {
-        Self { context, translations: Vec::new(), klm_ends: Vec::new() }
+    pub(crate) fn new(context: Mkc, share: Share) -> Self {
+        Self { context, translations: Vec::new(), share, klm_ends: Vec::new() }
     }
 
     #[inline]

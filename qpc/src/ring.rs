@@ -6,6 +6,16 @@ use az::SaturatingAs;
 use cxemu_net::Span;
 use cxemu_pcie::{DmaAddress, DmaError, GuestMemory};
 
+use crate::{Allowance, Share};
+
+/// Why a buffer gave no ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RingError {
+    TooFewPages,
+    /// The function's queues have too many pages already.
+    Exhausted,
+}
+
 /// The pages of a queue's buffer.
 #[derive(Clone, Debug)]
 pub struct Buffer {
@@ -41,18 +51,26 @@ impl Buffer {
         Some(*page + (at & ((1 << self.log_page) - 1)))
     }
 
-    /// Takes a ring off the front of the buffer, if the pages hold it.
-    pub fn take_ring(&mut self, log_entries: u8, log_stride: u8) -> Option<Ring> {
-        let end = self.start + 1u64.checked_shl(u32::from(log_entries) + u32::from(log_stride))?;
+    /// Takes a ring off the front of the buffer.
+    pub fn take_ring(
+        &mut self,
+        log_entries: u8,
+        log_stride: u8,
+        allowance: &Allowance,
+    ) -> Result<Ring, RingError> {
+        let size = 1u64.checked_shl(u32::from(log_entries) + u32::from(log_stride));
+        let end = self.start + size.ok_or(RingError::TooFewPages)?;
         let (first, count) = (self.start >> self.log_page, end.div_ceil(1 << self.log_page));
         // Only its own, however many the guest has listed.
-        let pages =
-            self.pages.get(first.saturating_as::<usize>()..count.saturating_as::<usize>())?;
+        let pages = self.pages.get(first.saturating_as::<usize>()..count.saturating_as::<usize>());
+        let pages = pages.ok_or(RingError::TooFewPages)?;
+        let share = allowance.share_for(pages).or(Err(RingError::Exhausted))?;
         let (start, log_page) = (self.start - (first << self.log_page), self.log_page);
         let (ring_mask, page_mask) = (end - self.start - 1, (1 << log_page) - 1);
         self.start = end;
-        Some(Ring {
+        Ok(Ring {
             pages: pages.into(),
+            _share: share,
             start,
             ring_mask,
             page_mask,
@@ -64,9 +82,10 @@ impl Buffer {
 }
 
 /// A circle of equal entries. Indices run on freely and wrap here.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Ring {
     pages: Box<[DmaAddress]>,
+    _share: Share,
     /// Where the ring starts in its first page.
     start: u64,
     /// One less than its size, and than that of a page.
@@ -169,7 +188,9 @@ mod tests {
     fn a_ring_keeps_only_its_own_pages() {
         let list: Vec<u8> = (1..=100u64).flat_map(|page| (page << 16).to_be_bytes()).collect();
         let mut buffer = Buffer::new(&list, 0, 32);
-        let [first, second] = [6, 7].map(|log_entries| buffer.take_ring(log_entries, 6).unwrap());
+        let allowance = Allowance::new(5 * 8);
+        let [first, second] =
+            [6, 7].map(|log_entries| buffer.take_ring(log_entries, 6, &allowance).unwrap());
         // 4 KiB from the middle of page 1, and 8 KiB from the middle of page 2.
         assert_eq!((first.pages.len(), second.pages.len()), (2, 3));
         assert_eq!(second.span(0, 0), Span { address: DmaAddress(0x2_0800), len: 2048 });

@@ -1,6 +1,8 @@
 //! The identities of real cards' counters, under random traffic between three cards.
 
-use cxemu_emu::{FunctionId, Scenario};
+use cxemu_emu::{FunctionId, Scenario, Target};
+use cxemu_net::{Mac, Packet, Pause, Quanta};
+use cxemu_qpc::Origin;
 use proptest::prelude::*;
 
 use crate::support::*;
@@ -20,6 +22,35 @@ const FAULTS: [&str; 5] = [
     "packet probability=0.02 do=corrupt",
     "packet probability=0.05 do=ecn",
 ];
+
+/// 39,063 quanta of 512 bits last 100.001 µs at 200 Gb/s.
+#[test]
+fn paused_time_is_counted_with_no_traffic_and_up_to_a_pulled_cable() -> Result<()> {
+    let device = card()?;
+    let (testbed, at) = (device.testbed(), Target::card(0));
+    let frame = Pause::Global(Quanta(39_063)).frame(Mac([2; 6]));
+    let pause = || {
+        testbed.emulator().card(device.id()).receive(
+            testbed.now(),
+            0,
+            Packet::Frame(&frame),
+            Origin::Wire,
+        )
+    };
+    let counted = || {
+        ["duration", "transition"].map(|it| counter(testbed, at, &format!("rx_prio0_pause_{it}")))
+    };
+    pause();
+    testbed.run_until_idle()?;
+    assert_eq!(counted(), [100, 1]);
+
+    pause();
+    testbed.run_for(Duration::from_micros(30))?;
+    control(testbed, cxemu_emu::control::Request::Link { at, up: false });
+    testbed.run_until_idle()?;
+    assert_eq!(counted()[0], 130);
+    Ok(())
+}
 
 /// A sender, whether it reads, and a length. Card 0 is the peer of both senders.
 type Request = (usize, bool, usize);

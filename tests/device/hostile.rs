@@ -1,8 +1,8 @@
 //! Nonsense from the driver ends in an error, and the card goes on serving everyone else.
 
 use cxemu_ifc::{
-    ControlSegment, CreateCqIn, CreateCqOut, CreateQpIn, CreateQpOut, Layout, Qpc, Rst2initQpIn,
-    WqeOpcode, uar,
+    AllocMemicIn, CapabilityType, ControlSegment, CreateCqIn, CreateCqOut, CreateQpIn, CreateQpOut,
+    DestroyCqIn, DeviceMemCap, Layout, Qpc, Rst2initQpIn, WqeOpcode, uar,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -101,6 +101,39 @@ fn a_cq_that_cannot_be_written_reports_that_once() -> Result<()> {
     let strays = findings.iter().flat_map(|finding| &finding.object).map(|object| object.id);
     assert_eq!(strays.collect::<Vec<_>>(), [qpn.0, cqn.0]);
     assert_works(&a.device, &b.device)
+}
+
+/// Each CQ claims the same 512 MiB, which cost the guest one page.
+#[test]
+fn queues_may_list_64_gib_of_pages_and_no_more() -> Result<()> {
+    let (a, b) = pair()?;
+    let context = a.cq.query()?.with_log_cq_size(22).with_cqe_sz(1).with_log_page_size(0);
+    let create = Command::new(Opcode::CREATE_CQ, CreateCqIn::default().with_cq_context(context));
+    let create = create.tail(&0x1000u64.to_be_bytes().repeat(1 << 17));
+    let made = || a.device.query::<CreateCqOut>(&create).map(|cq| cq.cqn());
+    // The card's other queues have a few pages too.
+    let cqs = (0..127).map(|_| made()).collect::<Result<Vec<_>>>()?;
+    assert_eq!(refusal(made()).0, Status::LIMITS_EXCEEDED);
+    assert_works(&a.device, &b.device)?;
+    a.device.run(&Command::new(Opcode::DESTROY_CQ, DestroyCqIn::default().with_cqn(cqs[0])))?;
+    made().map(drop)
+}
+
+#[test]
+fn device_memory_is_aligned_no_further_than_advertised() -> Result<()> {
+    let device = card()?;
+    let capabilities: DeviceMemCap = device.capabilities(CapabilityType::DEVICE_MEMORY)?;
+    let (start, most) =
+        (capabilities.memic_bar_start_addr(), capabilities.log_max_memic_addr_alignment());
+    let input = AllocMemicIn::default()
+        .with_range_start_addr(start)
+        .with_range_size(4096)
+        .with_memic_size(64);
+    let alloc = |log| {
+        device.run(&Command::new(Opcode::ALLOC_MEMIC, input.with_log_memic_addr_alignment(log)))
+    };
+    assert_eq!(refusal(alloc(most + 1)).0, Status::BAD_PARAMETER);
+    alloc(most)
 }
 
 /// Words that are likely to mean something: small, at a limit, or anything.

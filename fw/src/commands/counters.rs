@@ -183,7 +183,7 @@ mod tests {
         let refused = alloc_set(function, request(Default::default()));
         assert_eq!(status(refused), Some(Status::LIMITS_EXCEEDED));
         let sets = &mut function.path.counters.sets;
-        sets.add(sets.reference(id).unwrap(), QCounter::RxReadRequests);
+        sets.add(sets.reference(id).unwrap(), QCounter::RxReadRequests, 1);
 
         let query = QueryQCounterIn::default().with_counter_set_id(id);
         let reads = [false, true, false].map(|clear| {

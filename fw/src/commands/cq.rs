@@ -1,14 +1,14 @@
 //! Completion queues.
 
 use cxemu_ifc::*;
-use cxemu_qpc::{Buffer, Cq, Ring, limits};
+use cxemu_qpc::{Allowance, Buffer, Cq, Ring, limits};
 
 use crate::Function;
 use crate::error::{CommandError, Result, require};
 use crate::references::Reference;
 use crate::request::Request;
 
-fn ring(context: &Cqc, mut buffer: Buffer) -> Result<Ring> {
+fn ring(context: &Cqc, mut buffer: Buffer, allowance: &Allowance) -> Result<Ring> {
     require(context.log_cq_size() <= limits::LOG_CQ_ENTRIES, CommandError::OUT_OF_RANGE)?;
     // Entries have 64 bytes, or 128 with or without padding. Compression has its basic layout.
     require(
@@ -16,7 +16,7 @@ fn ring(context: &Cqc, mut buffer: Buffer) -> Result<Ring> {
         CommandError::UNSUPPORTED,
     )?;
     let log_stride = 6 + context.cqe_sz().min(1);
-    buffer.take_ring(context.log_cq_size(), log_stride).ok_or(CommandError::TOO_FEW_PAGES)
+    Ok(buffer.take_ring(context.log_cq_size(), log_stride, allowance)?)
 }
 
 fn listed(context: &Cqc, pages: &[u8]) -> Buffer {
@@ -35,7 +35,8 @@ pub(super) fn create(function: &mut Function, request: Request<CreateCqIn>) -> R
     let buffer = contexts.buffer(umem, listed(&context, request.tail))?;
     let record = contexts
         .record(context.dbr_umem_valid().then(|| context.dbr_umem_id()), context.dbr_addr())?;
-    let cq = Cq::new(context.with_dbr_addr(record), ring(&context, buffer)?);
+    let cq =
+        Cq::new(context.with_dbr_addr(record), ring(&context, buffer, &function.path.ring_pages)?);
     let cqn = function
         .referring_to(&references(&context), |function| Ok(function.path.cqs.insert(cq)?))?;
     Ok(CreateCqOut::default().with_cqn(cqn))
@@ -51,7 +52,7 @@ pub(super) fn modify(function: &mut Function, request: Request<ModifyCqIn>) -> R
     let cq = cq.ok_or(CommandError::new(Status::BAD_RESOURCE_STATE, 0x1d_7771))?;
     if request.op_mod == RESIZE {
         require(!request.cq_umem_valid(), CommandError::UNSUPPORTED)?;
-        let ring = ring(&context, listed(&context, request.tail))?;
+        let ring = ring(&context, listed(&context, request.tail), &path.ring_pages)?;
         cq.resize(&path.memory, context, ring).map_err(|_| CommandError::CQ_TOO_SMALL)?;
     } else {
         let selected = request.modify_field_select_resize_field_select();

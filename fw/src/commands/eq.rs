@@ -15,8 +15,11 @@ pub(super) fn create(function: &mut Function, request: Request<CreateEqIn>) -> R
     require(in_range, CommandError::OUT_OF_RANGE)?;
     function.check_uar(context.uar_page())?;
     let ring = Buffer::new(request.tail, context.log_page_size(), context.page_offset())
-        .take_ring(context.log_eq_size(), Eqe::SIZE.ilog2().saturating_as::<u8>())
-        .ok_or(CommandError::TOO_FEW_PAGES)?;
+        .take_ring(
+            context.log_eq_size(),
+            Eqe::SIZE.ilog2().saturating_as::<u8>(),
+            &function.path.ring_pages,
+        )?;
     // Every event that the model raises is in the mask's first word.
     let subscribed = u64::read(&request.event_bitmask(), 0, 64);
     let eqn = function.path.events.queues.insert(Eq::new(context, ring, subscribed))?;

@@ -43,13 +43,14 @@ fn queues(
     let rq = match context.rq_type() {
         RqType::OWN => {
             let (log_size, log_stride) = (context.log_rq_size(), 4 + context.log_rq_stride());
-            ReceiveQueue::Own(rings::receive(&mut buffer, log_size, log_stride, records)?)
+            ReceiveQueue::Own(rings::receive(function, &mut buffer, log_size, log_stride, records)?)
         }
         _ if has_srq(context) => ReceiveQueue::Shared(context.srqn_rmpn_xrqn()),
         RqType::SHARED | RqType::NONE => ReceiveQueue::None,
         _ => return Err(CommandError::UNSUPPORTED),
     };
-    let sq = (!context.no_sq()).then(|| rings::send(&mut buffer, context.log_sq_size(), records));
+    let sq = (!context.no_sq())
+        .then(|| rings::send(function, &mut buffer, context.log_sq_size(), records));
     Ok((sq.transpose()?, rq))
 }
 

@@ -8,21 +8,27 @@ use cxemu_qpc::{Buffer, ReceiveRing, Ring, SendQueue, limits};
 use crate::Function;
 use crate::error::{CommandError, Result, require};
 
-fn ring(buffer: &mut Buffer, log_size: u8, log_stride: u8) -> Result<Ring> {
+fn ring(function: &Function, buffer: &mut Buffer, log_size: u8, log_stride: u8) -> Result<Ring> {
     require(log_size <= limits::LOG_QUEUE_ENTRIES, CommandError::OUT_OF_RANGE)?;
-    buffer.take_ring(log_size, log_stride).ok_or(CommandError::TOO_FEW_PAGES)
+    Ok(buffer.take_ring(log_size, log_stride, &function.path.ring_pages)?)
 }
 
 /// Takes a send ring off the front of `buffer`.
-pub(super) fn send(buffer: &mut Buffer, log_size: u8, records: u64) -> Result<SendQueue> {
+pub(super) fn send(
+    function: &Function,
+    buffer: &mut Buffer,
+    log_size: u8,
+    records: u64,
+) -> Result<SendQueue> {
     Ok(SendQueue::new(
-        ring(buffer, log_size, WQEBB_SIZE.ilog2().saturating_as::<u8>())?,
+        ring(function, buffer, log_size, WQEBB_SIZE.ilog2().saturating_as::<u8>())?,
         DmaAddress(records),
     ))
 }
 
 /// Takes a receive ring off the front of `buffer`.
 pub(super) fn receive(
+    function: &Function,
     buffer: &mut Buffer,
     log_size: u8,
     log_stride: u8,
@@ -30,7 +36,7 @@ pub(super) fn receive(
 ) -> Result<ReceiveRing> {
     let strides = SEGMENT_SIZE.ilog2()..=limits::RECEIVE_WQE_BYTES.ilog2();
     require(strides.contains(&log_stride.into()), CommandError::OUT_OF_RANGE)?;
-    Ok(ReceiveRing::new(ring(buffer, log_size, log_stride)?, DmaAddress(record)))
+    Ok(ReceiveRing::new(ring(function, buffer, log_size, log_stride)?, DmaAddress(record)))
 }
 
 /// The buffer and the doorbell record that a work queue's context describes.
@@ -44,5 +50,5 @@ pub(super) fn locate(function: &mut Function, wq: &Wq, pages: &[u8]) -> Result<(
 /// The receive ring that a work queue's context describes.
 pub(super) fn receive_of(function: &mut Function, wq: &Wq, pages: &[u8]) -> Result<ReceiveRing> {
     let (mut buffer, record) = locate(function, wq, pages)?;
-    receive(&mut buffer, wq.log_wq_sz(), wq.log_wq_stride(), record)
+    receive(function, &mut buffer, wq.log_wq_sz(), wq.log_wq_stride(), record)
 }

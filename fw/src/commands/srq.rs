@@ -91,6 +91,7 @@ pub(super) fn create_xrc(
         u64::from(context.db_record_addr_h()) << 32 | u64::from(context.db_record_addr_l()) << 2;
     let mut buffer = Buffer::new(request.tail, context.log_page_size(), context.page_offset());
     let wqes = rings::receive(
+        function,
         &mut buffer,
         context.log_xrc_srq_size(),
         4 + context.log_rq_stride(),

@@ -47,7 +47,7 @@ pub(super) fn create_sq(
     require(wq.wq_type() == CYCLIC && context.tis_lst_sz() <= 1, CommandError::UNSUPPORTED)?;
     function.check_uar(wq.uar_page())?;
     let (mut buffer, records) = rings::locate(function, &wq, request.tail)?;
-    let wqes = rings::send(&mut buffer, wq.log_wq_sz(), records)?;
+    let wqes = rings::send(function, &mut buffer, wq.log_wq_sz(), records)?;
     let sqn = function.referring_to(&sq_references(&context), |function| {
         Ok(function
             .path

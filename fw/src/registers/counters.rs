@@ -14,10 +14,8 @@ pub(super) fn port(function: &mut Function, access: Access<PpcntReg>) -> Result<
     require(reply.layout().is_some(), CommandError::UNSUPPORTED)?;
     let in_range = !reply.is_per_priority() || usize::from(priority) < PRIORITIES;
     require(in_range, CommandError::OUT_OF_RANGE)?;
-    let path = &mut function.path;
-    path.port.count_paused_time(access.now, &mut path.counters);
     let mut values = [0; _];
-    path.counters.report(reply, priority, access.clr(), &mut values);
+    function.path.counters.report(reply, priority, access.clr(), &mut values);
     Ok(access.with_counter_set(values))
 }
 

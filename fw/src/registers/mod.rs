@@ -7,7 +7,6 @@ mod port;
 use std::ops::Deref;
 
 use cxemu_ifc::{AccessRegisterIn, Description, RegisterId, ReplyHeader, Value};
-use cxemu_net::Time;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub(crate) use port::{MAX_MTU, StallLimits};
@@ -20,7 +19,6 @@ use crate::request::{Request, WithTail};
 pub(crate) struct Access<R> {
     pub value: R,
     pub write: bool,
-    pub now: Time,
 }
 
 impl<R> Deref for Access<R> {
@@ -80,7 +78,7 @@ fn call<R: FromBytes + IntoBytes + Immutable>(
 ) -> Result<Vec<u8>> {
     let mut value = R::new_zeroed();
     value.as_mut_bytes().iter_mut().zip(request.tail).for_each(|(target, byte)| *target = *byte);
-    let access = Access { value, write: request.op_mod == 0, now: request.now };
+    let access = Access { value, write: request.op_mod == 0 };
     Ok(handler(function, access)?.as_bytes().to_vec())
 }
 

@@ -106,6 +106,8 @@ impl Testbed {
         let end = self.now() + span;
         self.run_through(end)?;
         self.advance_to(end);
+        // Nothing is due, but counters of time go on to the end.
+        self.step();
         Ok(())
     }
 

@@ -218,10 +218,10 @@ impl Qp {
         let rest;
         let train = match self.land_writes(path, train) {
             0 => train,
-            landed if landed == train.count => return,
             landed => {
-                rest = train.split(landed).1;
-                rest.as_ref().unwrap_or(train)
+                let Some(left) = train.split(landed).1 else { return };
+                rest = left;
+                &rest
             }
         };
         train.each_uniform_part(|part| {
