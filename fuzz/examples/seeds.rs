@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use cxemu_emu::Target;
 use cxemu_emu::control::Request;
-use cxemu_ifc::Opcode;
+use cxemu_ifc::*;
 use pcap_file::pcapng::{Block, PcapNgReader};
 use serde_json::Value;
 
@@ -49,7 +49,44 @@ fn commands(trace: &str) -> Result<Vec<Vec<u8>>> {
     let singles = kinds.into_values().chain(bare);
     let singles =
         singles.flat_map(|command| [1, 3, 5].map(|card| [&[card], &command[..]].concat()));
-    Ok(starts.chain(singles).collect())
+    Ok(starts.chain(singles).chain(rare_commands()).collect())
+}
+
+/// Series of commands that the guest's stock drivers do not send: the life of a sub-function, and
+/// a key in a DEVX program's memory.
+fn rare_commands() -> Vec<Vec<u8>> {
+    let command = |opcode: Opcode, input: &[u8]| {
+        cxemu_fuzz::encode_command(&[&opcode.0.to_be_bytes(), &input[2..], &[0; 64]].concat(), 256)
+    };
+    let sf = AllocSfIn::default().with_function_id(VportNumber(0x8000));
+    let life = [
+        Opcode::ALLOC_SF,
+        Opcode::MODIFY_VHCA_STATE,
+        Opcode::ENABLE_HCA,
+        Opcode::QUERY_VHCA_STATE,
+        Opcode::DISABLE_HCA,
+        Opcode::DEALLOC_SF,
+    ];
+    let umem = CreateUmemIn::default().with_umem(Umem::default().with_num_of_mtt(2));
+    let key = Mkc::default().with_access_mode_1_0(AccessMode::MTT).with_pd(Pdn(1)).with_len(5000);
+    let key = CreateMkeyIn::default().with_memory_key_mkey_entry(key).with_mkey_umem_valid(true);
+    let in_umem = [
+        command(Opcode::CREATE_UMEM, &umem.0),
+        command(Opcode::CREATE_MKEY, &key.with_mkey_umem_id(UmemId(1)).0),
+    ];
+    let series = [life.map(|opcode| command(opcode, &sf.0)).concat(), in_umem.concat()];
+    series.map(|commands| [vec![5], commands].concat()).into()
+}
+
+/// The manual's files, and the shipped campaigns.
+fn files() -> Vec<Vec<u8>> {
+    const RESULTS: &str = r#"{"type":"campaign","version":1,"name":"n","digest":"d","kernel":"latest","seed":1,"shard":{"number":1,"count":1},"known":[],"cases":[["cmd op=NOP nth=1 do=fail"]]}
+{"type":"case","rules":["cmd op=NOP nth=1 do=fail"],"verdict":"oops","seconds":2.5,"cause":"x","fewest_rules":["c"],"reproduce":"r","log":"l"}
+"#;
+    let pages = [include_str!("../../docs/scenarios.md"), include_str!("../../docs/campaigns.md")];
+    let blocks = pages.into_iter().flat_map(|page| page.split("```"));
+    let examples = blocks.filter_map(|block| block.strip_prefix("toml\n"));
+    examples.chain([include_str!("../../campaigns/probe.toml"), RESULTS]).map(Vec::from).collect()
 }
 
 /// Short series of the frames of each length, for each thing that the target can do with one.
@@ -89,6 +126,7 @@ fn main() -> Result<()> {
     // Each kind of request on each kind of QP, made and posted.
     let post = |n: u8| vec![n / 16 * 8, 0, n % 16, 0, 0, 9, 0, 4, 0, 0, 0, 0, 0, 0];
     save(corpus, "queues", (0..80).map(post))?;
+    save(corpus, "files", files())?;
     save(corpus, "registers", [vec![0; 7]])?;
     save(corpus, "rules", examples(&["cmd ", "packet ", "wqe ", "dma ", "startup ", "timer "]))?;
     let (at, rule) = (Target::default(), "packet do=drop".into());

@@ -3,12 +3,14 @@
 
 mod commands;
 mod ethernet;
+mod files;
 mod frames;
 mod queues;
 mod text;
 mod world;
 
 pub use commands::{commands, encode_command};
+pub use files::files;
 pub use frames::frames;
 pub use queues::{queues, registers};
 pub use text::{control, rules};

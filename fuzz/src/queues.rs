@@ -54,6 +54,7 @@ pub fn queues(input: &[u8]) -> Result<()> {
             5 => world.ethernet.post(&wqe),
             6 => scribble(&world.device, step),
             _ if step.action >> 3 == 1 => drop(world.page(step.word & 1 != 0, step.word & 2 != 0)),
+            _ if step.action >> 3 == 2 => drop(world.cq.resize(1 << (step.word % 12))),
             _ => world.work(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cxemu_emu::{BackEnd, Scenario};
+use cxemu_emu::{BackEnd, FunctionId, Scenario};
 use cxemu_harness::driver::*;
 use cxemu_ifc::ServiceType;
 
@@ -19,6 +19,7 @@ const ROUNDS: usize = 24;
 pub struct World {
     pub device: Device,
     pub pd: Pd,
+    pub cq: Cq,
     pub region: Region,
     /// One for each of [`SERVICES`].
     pub qps: Vec<Qp>,
@@ -60,7 +61,7 @@ impl World {
         let dct = pd.create_dct(&shared, &cq, 1, &how)?.destination(1)?;
         cq.moderate(2, 10)?;
         cq.arm();
-        Ok(Self { device, pd, region, qps, srq, dct, ethernet })
+        Ok(Self { device, pd, cq, region, qps, srq, dct, ethernet })
     }
 
     pub fn work(&self) {
@@ -90,7 +91,9 @@ impl World {
 /// Lets the card work, and lets a timer expire if one is near.
 pub fn work(testbed: &Testbed) {
     for _ in 0..ROUNDS {
-        match testbed.step() - testbed.now() {
+        let (id, now) = (FunctionId::card(0), testbed.now());
+        testbed.emulator().function(id).poll_records(now);
+        match testbed.step() - now {
             Duration::ZERO => {}
             wait if wait < Duration::from_secs(1) => testbed.skip(wait),
             _ => break,

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 
 type Target = fn(&[u8]) -> Result<()>;
 
-const TARGETS: [Target; 6] = [commands, queues, registers, frames, rules, control];
+const TARGETS: [Target; 7] = [commands, queues, registers, frames, rules, control, files];
 
 #[test]
 fn random_inputs() -> Result<()> {
