@@ -91,8 +91,10 @@ fn a_killed_shard_resumes_and_merges_with_the_other() {
     killed.kill().and_then(|()| killed.wait()).unwrap();
     let before = fs::read_to_string(&results).unwrap();
     let (status, _, messages) = finish(run(&["--shard=1/2", "--junit=shard.xml"]));
-    assert!(status == 1 && messages.contains("resuming after"));
-    assert!(fs::read_to_string(&results).unwrap().starts_with(&before));
+    let after = fs::read_to_string(&results).unwrap();
+    // Only this has the logs of a case that fails when it should not.
+    print!("{after}");
+    assert!(status == 1 && messages.contains("resuming after") && after.starts_with(&before));
     assert!(fs::read_to_string(folder.join("shard.xml")).unwrap().contains(r#"tests="3""#));
 
     // A report that cannot be written costs no result.

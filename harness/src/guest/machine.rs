@@ -129,6 +129,10 @@ impl Machine<'_> {
         // The console is slow, so it carries only warnings unless someone reads it all.
         let level = if self.guest.kernel_log.is_some() { "loglevel=8" } else { "loglevel=5" };
         let mut arguments = [KERNEL_ARGUMENTS, &[level]].concat();
+        #[cfg(target_arch = "x86_64")]
+        let rate = super::tsc::kernel_argument();
+        #[cfg(target_arch = "x86_64")]
+        arguments.push(&rate);
         if self.guest.iommu {
             arguments.extend(["intel_iommu=on", "iommu.strict=1"]);
         }

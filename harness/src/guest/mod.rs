@@ -27,6 +27,8 @@ mod session;
 mod streams;
 mod terminal;
 pub(crate) mod threads;
+#[cfg(target_arch = "x86_64")]
+mod tsc;
 mod visitor;
 
 use std::ffi::{OsStr, OsString};

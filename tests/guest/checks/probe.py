@@ -1,5 +1,6 @@
 """The drivers bind without complaint, to what looks like a real ConnectX-6 Dx."""
 
+import re
 import unittest
 
 from pyverbs.device import Context
@@ -10,6 +11,12 @@ class Probe(unittest.TestCase):
     def test_log_has_no_error_or_warning(self):
         self.assertIn("firmware version: 22.36.1010", run("dmesg"))
         self.assertEqual(driver_complaints(), [])
+
+    def test_the_kernel_takes_its_clock_rate_from_the_host(self):
+        """Its own measurement can be far out on a busy host. The PTP check shows the rate right."""
+        khz = int(re.search(r"tsc_early_khz=(\d+)", run("cat /proc/cmdline"))[1])
+        detected = re.findall(r"tsc: Detected ([\d.]+) MHz", run("dmesg"))
+        self.assertEqual(detected[-1], f"{khz / 1000:.3f}")
 
     def test_ports_are_active(self):
         for card in NEAR, FAR:
