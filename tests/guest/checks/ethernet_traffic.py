@@ -1,5 +1,6 @@
 """Streams over Ethernet: TCP while the netdev is changed, and raw packet QPs."""
 
+import os
 import random
 import re
 import socket
@@ -16,6 +17,7 @@ from support import FAR, NEAR, TIMEOUT, converse, driver_complaints, run, run_js
 from verbs import Endpoint
 
 ETH = NEAR.netdev
+DISCARD_PORT = 9
 BLOCK = random.Random(1).randbytes(200_003)
 # Together these leave the netdev as it was.
 CHANGES = [
@@ -36,6 +38,20 @@ CHANGES = [
     f"ethtool --set-priv-flags {ETH} rx_cqe_compress off",
     f"ethtool -K {ETH} rx on tx on rxvlan on rxhash on",
 ]
+
+
+def wake_send_queues():
+    """Sends from each CPU, and so through each queue.
+
+    After a change the driver starts its new queues and does not wake them. What TCP has sent
+    meanwhile waits in the qdisc for the next packet, and is not sent again while it is there.
+    """
+    cpus = os.sched_getaffinity(0)
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        for cpu in cpus:
+            os.sched_setaffinity(0, {cpu})
+            sender.sendto(b"", (FAR.address, DISCARD_PORT))
+    os.sched_setaffinity(0, cpus)
 
 
 class Changes(unittest.TestCase):
@@ -67,6 +83,7 @@ class Changes(unittest.TestCase):
             try:
                 for change in CHANGES:
                     run(change)
+                    wake_send_queues()
                     wait_for(lambda goal=rounds + 2: rounds >= goal or traffic.done(), change)
             finally:
                 stopping = True
