@@ -57,8 +57,11 @@ class Completions(FaultTest):
 
     def test_a_failed_dma_fails_the_work_of_its_side(self):
         for access, status in ("read", e.IBV_WC_LOC_PROT_ERR), ("write", e.IBV_WC_REM_OP_ERR):
-            _, client = self.pair()
-            with faults(f"dma access={access} count=1 do=fail"):
+            server, client = self.pair()
+            # Or the rule may meet a frame that the kernel sends unasked.
+            card, end = (NEAR, client) if access == "read" else (FAR, server)
+            where = f"card={card.index} qp={end.qp.qp_num}"
+            with faults(f"dma {where} access={access} count=1 do=fail"):
                 client.post(e.IBV_WR_RDMA_WRITE, [(0, 8)])
                 client.completion(status)
 
